@@ -1,0 +1,20 @@
+"""Few-shot diagnosis of rare skin diseases. For research, not for clinical use."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `metaderm --help` does not wait for torch and pandas.
+_HOMES = {
+    "MetadermError": "errors",
+    "Dataset": "data.dataset",
+    "load_dataset": "data.load",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'metaderm' has no attribute {name!r}")
+    return getattr(import_module(f"metaderm.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Datasets: a table of images, and their pixels decoded once."""

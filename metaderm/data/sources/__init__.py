@@ -1,0 +1,1 @@
+"""One file per source. Each only builds the dataset's table."""

@@ -1,0 +1,1 @@
+"""The head/tail split, protocols and the sampler. Integer arrays only: no pixels, no torch."""

@@ -1,0 +1,22 @@
+"""Notes and progress bars, on stderr."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def note(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def progress(description: str, total: int, done: int = 0, unit: str = "it") -> tqdm:
+    """A bar to use in a `with` block and `update`. Short work shows none, and logs get few updates."""
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit=unit,
+        delay=1,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        maxinterval=60,
+    )

@@ -1,0 +1,1 @@
+"""Tables and plots. Draws records; computes no scores."""

@@ -1,0 +1,1 @@
+"""Presets, records, and where jobs run."""

@@ -1,0 +1,1 @@
+"""From predictions to metrics and intervals. No torch."""

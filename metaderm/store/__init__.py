@@ -1,0 +1,1 @@
+"""Keys, locks and atomic files. Knows nothing of skin or networks."""

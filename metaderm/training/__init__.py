@@ -1,0 +1,1 @@
+"""The optimiser loop, the adaptation loop and fitted models."""
