@@ -1,11 +1,25 @@
 """The dataset: one table row per image, and access to the pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from metaderm.data.names import counted, some
+from metaderm.data.pictures import STANDARD_SIZE, Origin, Pictures
+from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
+
+if TYPE_CHECKING:
+    import torch
+
+    from metaderm.data.torch_view import TorchView
+
+COLUMNS = ("id", "image", "label", "group", "part")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +35,8 @@ class Dataset:
     - `part`: `train`, `validation`, `test`, or empty where the source has no parts.
 
     Any other column is an attribute.
+
+    It is a map-style dataset for torch: an item is (float [3, 64, 64] in 0..1, index into `classes`).
     """
 
     name: str
@@ -34,19 +50,96 @@ class Dataset:
     revision: int = 1  # of the source's groups and split
     missing_groups: str = ""  # why `strict` must refuse, where the source's group ids were not found
     caveats: tuple[str, ...] = ()  # short labels shown with every result: "synthetic", "reduced copy"
+    notes: tuple[str, ...] = ()  # what loading found; may name files, so never part of a record
+    pictures: Pictures = field(default_factory=lambda: Pictures.of([]), repr=False)
+    mask_origins: Sequence[Origin | None] = field(default=(), repr=False)  # one for each row, or none at all
 
     def __len__(self) -> int:
         return len(self.table)
 
+    def __getitem__(self, row: int) -> "tuple[torch.Tensor, int]":
+        return self._standard_view[row]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_standard_view"}
+
+    @cached_property
+    def _standard_view(self) -> "TorchView":
+        return self.torch()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Every label in the table, sorted."""
+        return tuple(sorted(set(self.table["label"])))
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        return tuple(column for column in self.table.columns if column not in COLUMNS)
+
     @property
     def hashes(self) -> np.ndarray:
         """The content key of each image [N]."""
-        raise NotImplementedError
+        return self.pictures.keys
+
+    @property
+    def has_mask(self) -> np.ndarray:
+        """Whether each image has a lesion mask [N]."""
+        if not self.mask_origins:
+            return np.zeros(len(self), bool)
+        return np.array([origin is not None for origin in self.mask_origins])
 
     def pixels(self, size: int, rows: np.ndarray | None = None) -> Rows:
         """These rows' images (all by default), squeezed to squares: uint8 [len(rows), size, size, 3]."""
-        raise NotImplementedError
+        return (self.pictures if rows is None else self.pictures.take(np.arange(len(self))[rows])).decoded(
+            size
+        )
 
     def masks(self, size: int, rows: np.ndarray) -> Rows:
         """These rows' lesion masks, 255 inside the lesion: uint8 [len(rows), size, size]."""
-        raise NotImplementedError
+        rows = np.arange(len(self))[rows]
+        if len(lacking := rows[~self.has_mask[rows]]):
+            images = some(self.table["image"].iloc[lacking])
+            raise MetadermError(
+                f"{self.name} has no lesion mask for {counted(len(lacking), 'image')}: {images}."
+            )
+        origins = [origin for row in rows if (origin := self.mask_origins[row]) is not None]
+        return Pictures.of(origins).decoded(size, mask=True)
+
+    def torch(self, size: int = STANDARD_SIZE) -> "TorchView":
+        """The images at this size, as an instance of `torch.utils.data.Dataset`."""
+        from metaderm.data.torch_view import TorchView
+
+        return TorchView(self.pictures, self.table["label"].factorize(sort=True)[0], size)
+
+    @staticmethod
+    def from_arrays(
+        images: np.ndarray | Sequence[np.ndarray],
+        labels: Sequence[Any] | np.ndarray,
+        groups: Sequence[Any] | np.ndarray | None = None,
+        *,
+        name: str = "arrays",
+        head: str | Sequence[str] | None = None,
+        tail: str | Sequence[str] | None = None,
+        masks: np.ndarray | Sequence[np.ndarray] | None = None,
+        **options: Any,
+    ) -> "Dataset":
+        """A dataset of images [N, H, W] or [N, H, W, 3], as uint8 or as floats in 0..1.
+
+        Labels and groups become text. Groups are taken as given; `copies="join"` also looks for copies.
+        """
+        from metaderm.data.load import data_options, dataset_from
+        from metaderm.data.sources.arrays import from_arrays
+
+        chosen = data_options(head=head, tail=tail, **options)
+        return dataset_from(from_arrays(name, images, labels, groups, masks), chosen)
+
+    @staticmethod
+    def from_frame(
+        frame: pd.DataFrame, image_root: str | Path = ".", *, name: str = "custom", **options: Any
+    ) -> "Dataset":
+        """A dataset from a table of image files and labels, read as `--dataset custom` reads a file."""
+        from metaderm.data.load import data_options, dataset_from
+        from metaderm.data.sources.custom import from_frame
+
+        chosen = data_options(**options)
+        return dataset_from(from_frame(name, frame, Path(image_root), chosen), chosen)

@@ -1,0 +1,30 @@
+"""Names as people type them: when two spellings are one name, and how to list some in a message."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+_GAPS = re.compile(r"[\s_\u200b\ufeff]+")
+
+
+def folded(name: str) -> str:
+    """The name without its case, spaces, underscores and Unicode form."""
+    return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def comma_list(names: str | Sequence[str]) -> list[str]:
+    """Split at commas. A name that holds one is written in double quotes."""
+    if isinstance(names, str):
+        names = next(csv.reader([" ".join(names.splitlines())], skipinitialspace=True))
+    return [str(name).strip() for name in names if str(name).strip()]
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    listed = [str(name) for name in names]
+    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")

@@ -1,0 +1,165 @@
+"""The one reader and the one writer of tables: CSV, TSV and xlsx, as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from metaderm.data.names import folded, some
+from metaderm.errors import MetadermError, unknown
+from metaderm.store.files import write_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+MAX_BYTES = 500 << 20
+HEADER_WITHIN = 50  # rows
+DELIMITERS = ",;\t|"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+def column_key(name: str) -> str:
+    """'Patient ID', 'patient-id' and 'PatientID:' are one column."""
+    return re.sub(r"[-.:*]", "", folded(name))
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    for column in table.columns:
+        if column_key(column) == column_key(name):
+            return column
+    raise unknown("column", name, table.columns)
+
+
+def read_table(
+    path: str | Path, required: Sequence[str] = (), optional: Sequence[str] = (), sheet: str | None = None
+) -> pd.DataFrame:
+    """Read a table whose cells all stay text, stripped, with '' for an empty one.
+
+    The index holds each row's number in the file, for messages. Title rows and empty rows are passed over.
+    A column that matches a name in `required` or `optional`, in any case or spacing, takes that name.
+    """
+    path = Path(path).expanduser()
+    names = {column_key(name): name for name in (*optional, *required)}
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise MetadermError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a table.")
+        if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+            raise MetadermError(f"{path}: this format is not read. Save it as xlsx or as CSV UTF-8.")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            rows = _sheet_rows(path, sheet, names)
+        elif sheet:
+            raise MetadermError(f"--sheet needs an xlsx file, and {path} is not one.")
+        else:
+            rows = _text_rows(path, names)
+    except OSError as error:
+        raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
+    table = _frame(path, rows, names)
+    if absent := [name for name in required if name not in table]:
+        raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
+    return table
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write CSV in which no text is a spreadsheet formula. `read_table` gives the text back."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    write_text(path, table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
+
+
+def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:
+    """How well the likeliest header fits, and its position: most known names, else the first full row."""
+    fits = [
+        (len({column_key(cell) for cell in cells} & names.keys()), sum(map(bool, cells)))
+        for _, cells in islice(rows, HEADER_WITHIN)
+    ]
+    if not fits:
+        return (0, 0), 0
+    most_known, widest = max(fits)[0], max(width for _, width in fits)
+    position = next(
+        place
+        for place, (known, width) in enumerate(fits)
+        if known == most_known and (known or 2 * width > widest)
+    )
+    return fits[position], position
+
+
+def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
+    advice = "Save it as CSV UTF-8 or as xlsx."
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MetadermError(f"{path} is not UTF-8 text (line {line}). {advice}") from error
+    if "\0" in text:
+        raise MetadermError(f"{path} is not UTF-8 text. {advice}")
+
+    def parse(text: str, delimiter: str) -> Iterator[Row]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        line = 1
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                if (
+                    reader.line_num > line + HEADER_WITHIN
+                    or cells[-1].count(delimiter) > 1 < reader.line_num - line
+                ):
+                    raise csv.Error(f"a quote in row {line} is never closed")
+                yield line, cells
+            line = reader.line_num + 1
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        with suppress(csv.Error):
+            return _header(parse(text[: 1 << 20], delimiter), names)[0]
+        return 0, 2  # may be the right one, in a damaged file
+
+    try:
+        rows = list(parse(text, max(DELIMITERS, key=fit)))
+    except csv.Error as error:
+        raise MetadermError(f"{path} is not a well-formed table: {error}.") from error
+    if "'" not in text:
+        return rows
+    return [
+        (line, [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells])
+        for line, cells in rows
+    ]
+
+
+def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Row]:
+    from metaderm.data.workbooks import read_sheets
+
+    sheets = read_sheets(path, sheet)
+    fits = {title: _header(rows, names)[0][0] for title, rows in sheets.items() if rows}
+    tables = [title for title, known in fits.items() if known >= min(2, max(fits.values()))]
+    if len(tables) > 1:
+        raise MetadermError(f"{path} has several sheets: {some(tables, 20)}. Choose one with --sheet.")
+    return sheets[tables[0]] if tables else []
+
+
+def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
+    if not rows:
+        raise MetadermError(f"{path} is empty.")
+    position = _header(rows, names)[1]
+    header = rows[position][1]
+    body = [row for row in rows[position + 1 :] if row[1] != header]  # joined files repeat their header
+    width = len(header)
+    for line, cells in body:
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise MetadermError(
+                    f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
+                    "Put a value that holds the separator in double quotes."
+                )
+            cells[:] = cells[:width] + [""] * (width - len(cells))
+    columns = [names.get(column_key(cell), cell or f"column {at + 1}") for at, cell in enumerate(header)]
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise MetadermError(f"{path} has more than one column called {some(repeated)}.")
+    table = pd.DataFrame([cells for _, cells in body], [line for line, _ in body], columns, dtype=object)
+    unused = [name for name, cell in zip(columns, header, strict=True) if not cell and not table[name].any()]
+    return table.drop(columns=unused)
