@@ -1,0 +1,57 @@
+"""A suite of episodes, as integer arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.split import Fold
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """E episodes of W ways and K shots. Images are rows of the dataset's table.
+
+    Queries are sorted by a random draw, so their order says nothing of their classes.
+    """
+
+    names: tuple[str, ...]  # the classes that episodes are drawn from
+    classes: np.ndarray  # [E, W] places in `names`
+    support: np.ndarray  # [E, K, W]
+    query: np.ndarray  # [E, Q], padded at the end with -1
+    target: np.ndarray  # [E, Q] each query's way, padded with -1
+    fold: np.ndarray  # [E] places in `folds`
+    folds: tuple[Fold, ...]
+    left_out: tuple[str, ...]  # classes too small for these shots
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def ways(self) -> int:
+        return self.classes.shape[1]
+
+    @property
+    def shots(self) -> int:
+        return self.support.shape[1]
+
+    @property
+    def common(self) -> np.ndarray:
+        """[E, W] whether a way is one of the classes trained on."""
+        known = np.array([np.isin(self.names, fold.common) for fold in self.folds])
+        return known[self.fold[:, None], self.classes]
+
+    def __getitem__(self, chosen: slice | np.ndarray) -> Self:
+        arrays = ("classes", "support", "query", "target", "fold")
+        return replace(self, **{name: getattr(self, name)[chosen] for name in arrays})
+
+    def table(self, dataset: Dataset) -> pd.DataFrame:
+        """One row for each image of each episode: episode, role, image, label, group."""
+        images = np.concatenate([self.support.reshape(len(self), -1), self.query], 1)
+        episode, place = np.nonzero(images >= 0)
+        table = dataset.table[["image", "label", "group"]].take(images[episode, place]).reset_index(drop=True)
+        table.insert(0, "role", np.where(place < self.ways * self.shots, "support", "query"))
+        table.insert(0, "episode", episode)
+        return table
