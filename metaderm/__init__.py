@@ -8,6 +8,15 @@ __version__ = "0.1.0"
 # Imported on first use, so that `metaderm --help` does not wait for torch and pandas.
 _HOMES = {
     "MetadermError": "errors",
+    "Sampling": "episodes.sampler",
+    "sample_episodes": "episodes.sampler",
+    "Backbone": "backbones.base",
+    "Learner": "learners.base",
+    "Task": "learners.task",
+    "bench": "runs.bench",
+    "Record": "runs.record",
+    "read_record": "runs.record",
+    "format_results": "reports.results",
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
 }

@@ -22,7 +22,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         for item in fields(group):
             option = typer.Option(f"--{item.name.replace('_', '-')}", **item.metadata)
             annotation: Any = Annotated[item.type, option]
-            parameters.append(inspect.Parameter(item.name, keyword, default=item.default, annotation=annotation))
+            parameters.append(
+                inspect.Parameter(item.name, keyword, default=item.default, annotation=annotation)
+            )
 
     @functools.wraps(command)
     def gathered(**options: Any) -> None:

@@ -26,9 +26,14 @@ class Protocol:
 
 PROTOCOLS = {
     "strict": Protocol(
-        "No lesion, case or patient appears twice in an episode; mean recall", 15, by_group=True, balanced=True
+        "No lesion, case or patient appears twice in an episode; mean recall",
+        15,
+        by_group=True,
+        balanced=True,
     ),
-    "mahajan2020": Protocol("Support from a class's train part, queries its whole test part", "all", by_part=True),
+    "mahajan2020": Protocol(
+        "Support from a class's train part, queries its whole test part", "all", by_part=True
+    ),
     "imagewise": Protocol("Random images with groups ignored, as in most later papers", 5),
 }
 

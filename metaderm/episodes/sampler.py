@@ -1,7 +1,7 @@
 """Draws whole suites at once. Episode i depends on the table, the settings and i alone."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from metaderm.episodes.pool import Pool
 from metaderm.episodes.protocols import find_protocol, most_shots, pools
 from metaderm.episodes.split import make_folds
 from metaderm.episodes.suite import Episodes
-from metaderm.errors import MetadermError
+from metaderm.errors import MetadermError, check_range
 
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**63 - 1
@@ -34,17 +34,21 @@ class Sampling:
 
     def __post_init__(self) -> None:
         find_protocol(self.protocol)
-        limits = {"ways": (2, 10_000), "shots": (1, 1000), "queries": (1, 1000), "episode_seed": (0, MAX_SEED)}
+        limits = {
+            "ways": (2, 10_000),
+            "shots": (1, 1000),
+            "queries": (1, 1000),
+            "episode_seed": (0, MAX_SEED),
+        }
         for name, (least, most) in limits.items():
             value = getattr(self, name)
             if (name, value) not in {("ways", "all"), ("queries", "all"), ("queries", None)}:
                 check_range(name, value, least, most)
 
 
-def check_range(name: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        option = name.replace("_", "-")
-        raise MetadermError(f"--{option} must be a whole number from {least} to {most:,}, not {value!r}.")
+def count_or_word(value: Any) -> Any:
+    """A number that was typed as text becomes a number. Words such as "all" stay."""
+    return int(value) if isinstance(value, str) and value.removeprefix("-").isdecimal() else value
 
 
 def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> Episodes:

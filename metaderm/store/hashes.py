@@ -35,7 +35,9 @@ def file_hashes(paths: Sequence[str]) -> np.ndarray:
 
     if not len(paths):
         return np.array([], dtype=str)
-    return cached_rows(cache_path("hashes", "files"), [_stamp(path) for path in paths], compute)[:].astype(str)
+    return cached_rows(cache_path("hashes", "files"), [_stamp(path) for path in paths], compute)[:].astype(
+        str
+    )
 
 
 def file_hash(path: Path) -> str:

@@ -1,0 +1,5 @@
+"""`python -m metaderm`."""
+
+from metaderm.cli.main import main
+
+main()

@@ -1,0 +1,57 @@
+"""What a backbone is."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
+from torch import nn
+
+from metaderm.bounds import PositiveShare, Side
+from metaderm.errors import MetadermError
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The settings of a network, and how to build it. A subclass's fields are its own settings."""
+
+    revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
+    order: ClassVar[int] = 1  # orientations in each field of the maps, which the readout pools over
+    family: ClassVar[str] = ""  # a name under which presets reach several backbones
+
+    size: Side = 64
+    readout: Literal["last", "layers"] = "last"
+    views: Literal[1, 2, 4, 8] = 1  # average over a half turn, the quarter turns, or those and flips
+    zooms: Annotated[tuple[PositiveShare, ...], Field(min_length=1, max_length=8)] = (
+        1.0,
+    )  # average over central crops of these widths
+    pretraining: str = ""  # the data behind the starting weights; empty means from scratch
+    tune: bool = False  # train a pretrained network too, instead of freezing it
+
+    @classmethod
+    def named(cls, argument: str) -> Self:
+        """The backbone for `NAME:argument`."""
+        if argument:
+            raise MetadermError(f"This backbone takes nothing after a colon, but got {argument!r}.")
+        return cls()
+
+    def pretrained_on(self) -> str:
+        return self.pretraining
+
+    @property
+    def frozen(self) -> bool:
+        return bool(self.pretrained_on()) and not self.tune
+
+    def network(self) -> nn.Module:
+        """A module from images [B, 3, size, size] in 0..1 to embeddings [B, D].
+
+        It may instead return a list of maps [B, C, H, W] and vectors [B, D], shallowest first.
+        """
+        raise NotImplementedError
+
+    def skeleton(self) -> nn.Module:
+        """The network, for weights that are about to be loaded: it need not fetch its own."""
+        return self.network()
+
+    def content(self) -> str:
+        """A hash of anything besides settings and code that decides the embeddings, such as weights."""
+        return ""

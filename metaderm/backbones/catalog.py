@@ -1,0 +1,15 @@
+"""The built-in backbones, by name. `timm` and `table` take an argument after a colon."""
+
+_HOMES = {
+    "plain": "convnet:Plain",
+    "p4": "convnet:P4",
+    "p4m": "convnet:P4M",
+    "c8": "steerable:C8",
+    "d8": "steerable:D8",
+    "conv4": "classic:Conv4",
+    "resnet12": "classic:ResNet12",
+    "color": "color:MeanColor",
+    "timm": "pretrained:Timm",
+    "table": "table:Table",
+}
+BACKBONES = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}

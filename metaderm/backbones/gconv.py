@@ -1,0 +1,83 @@
+"""Group convolutions (Cohen and Welling, 2016): filter expansion, then one ordinary convolution.
+
+A feature map of F fields over a group of G elements has G * F channels, orientation first:
+channel g * F + f. Maps are kept channels-last, where the CPU kernels are fastest.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from metaderm.backbones.winograd import convolve
+
+
+def transform(images: Tensor, element: int) -> Tensor:
+    """Apply one of the square's eight symmetries to the last two axes. The first four are rotations."""
+    return (images.flip(-1) if element >= 4 else images).rot90(element % 4, (-2, -1))
+
+
+def _sources(order: int, in_order: int) -> Tensor:
+    """[G, 9 * in_order]: for each orientation of a filter, the weight behind each (tap, input orientation)."""
+    taps = torch.arange(9).view(3, 3)
+    moved = [transform(taps, element) for element in range(order)]
+    rows = []
+    for element in range(order):
+        sources = torch.zeros(in_order, dtype=torch.long)
+        for source in range(in_order if in_order > 1 else 0):
+            product = transform(moved[source], element)
+            sources[[torch.equal(product, known) for known in moved].index(True)] = source
+        rows.append((moved[element].reshape(9, 1) * in_order + sources).flatten())
+    return torch.stack(rows)
+
+
+class _Expand(torch.autograd.Function):
+    """Gather each row `order` times. The gradient is a gather too, which is far faster than a scatter."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rows: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+        return rows.index_select(0, index)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.rows = len(inputs[0])
+        ctx.save_for_backward(inputs[2])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (inverse,) = ctx.saved_tensors
+        return gradient.index_select(0, inverse).unflatten(0, (-1, ctx.rows)).sum(0), None, None
+
+
+class GroupConv(nn.Module):
+    """A 3x3 convolution over the trivial group (`order` 1), p4 (4) or p4m (8).
+
+    `in_order` is 1 where the input is an image, else `order`.
+    """
+
+    index: Tensor
+    inverse: Tensor
+
+    def __init__(self, in_fields: int, out_fields: int, order: int, in_order: int) -> None:
+        super().__init__()
+        self.order = order
+        self.weight = nn.Parameter(torch.empty(out_fields, 3, 3, in_order, in_fields))
+        nn.init.normal_(self.weight, std=math.sqrt(1 / (9 * in_order * in_fields)))
+        starts = torch.arange(out_fields).view(1, -1, 1) * 9 * in_order
+        index = (starts + _sources(order, in_order)[:, None]).flatten(1)
+        inverse = index.argsort(1) + torch.arange(order)[:, None] * index.shape[1]
+        self.register_buffer("index", index.flatten(), persistent=False)
+        self.register_buffer("inverse", inverse.flatten(), persistent=False)
+
+    def filters(self) -> Tensor:
+        """[G * out_fields, in_order * in_fields, 3, 3], channels-last."""
+        rows = self.weight.flatten(0, 3)
+        if self.order > 1:
+            rows = _Expand.apply(rows, self.index, self.inverse)
+        return rows.view(self.order * len(self.weight), 3, 3, -1).permute(0, 3, 1, 2)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return convolve(maps, self.filters())

@@ -1,0 +1,101 @@
+"""Embeddings that were computed elsewhere, such as a dermatology foundation model's."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from metaderm.backbones.base import Backbone
+from metaderm.data.folders import stem
+from metaderm.data.names import counted, some
+from metaderm.data.tables import find_column, read_table
+from metaderm.errors import MetadermError
+from metaderm.store.hashes import file_hash
+
+
+@dataclass(frozen=True)
+class Table(Backbone):
+    """table:FILE is a table of embeddings computed elsewhere: CSV, TSV, xlsx or npz."""
+
+    table: Path = Path()
+    pretraining: str = "undeclared"
+
+    @classmethod
+    def named(cls, argument: str) -> Self:
+        if not Path(argument).is_file():
+            raise MetadermError(
+                f"There is no table of embeddings at {argument}. Write --backbone table:FILE."
+            )
+        return cls(table=Path(argument))
+
+    @property
+    def frozen(self) -> bool:
+        return True
+
+    def content(self) -> str:
+        if self.tune or self.views > 1 or self.zooms != (1.0,):
+            raise MetadermError(
+                f"{self.table} holds finished embeddings: tune, views and zooms cannot apply."
+            )
+        return file_hash(self.table)
+
+    def network(self) -> nn.Module:
+        raise MetadermError(
+            f"{self.table} holds embeddings, not a network, so it cannot read images or give maps."
+        )
+
+    def lookup(self, images: pd.Series) -> np.ndarray:
+        """[N, D] for images named by their paths. The table may name them by path, or by a unique stem."""
+        names, values = (
+            _read_arrays(self.table) if self.table.suffix.lower() == ".npz" else _read_cells(self.table)
+        )
+        listed = pd.Index([name.replace("\\", "/") for name in names])
+        wanted = pd.Index(images)
+        if not wanted.isin(listed).all() and wanted.map(stem).is_unique:
+            listed, wanted = listed.map(stem), wanted.map(stem)
+        if not listed.is_unique:
+            raise MetadermError(f"{self.table} lists an image twice: {some(listed[listed.duplicated()])}.")
+        rows = listed.get_indexer(wanted)
+        if (rows < 0).any():
+            lacking = images[rows < 0]
+            raise MetadermError(
+                f"{self.table} has no embedding for {counted(len(lacking), 'image')}: {some(lacking)}."
+            )
+        if not (finite := np.isfinite(values[rows]).all(1)).all():
+            raise MetadermError(f"{self.table}: the embedding of {some(images[~finite])} is not finite.")
+        return values[rows]
+
+
+def _read_arrays(path: Path) -> tuple[list[str], np.ndarray]:
+    try:
+        with np.load(path) as arrays:
+            names, values = arrays["image"].astype(str).tolist(), arrays["embedding"].astype(np.float32)
+    except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise MetadermError(
+            f"{path} must hold the arrays image (text) and embedding (numbers): {error}."
+        ) from error
+    if values.ndim != 2 or len(values) != len(names):
+        raise MetadermError(f"{path}: embedding has shape {list(values.shape)}, not [{len(names)}, width].")
+    return names, values
+
+
+def _read_cells(path: Path) -> tuple[list[str], np.ndarray]:
+    table = read_table(path, ["image"])
+    names = table.pop(find_column(table, "image"))
+    if reserved := [
+        name for name in table.columns if name.strip().lower() in ("", "label", "class", "group")
+    ]:
+        raise MetadermError(f"{path}: column {reserved[0]!r} is no part of an embedding. Remove it.")
+    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
+    if not values.size:
+        raise MetadermError(f"{path} has no numbers beside its images.")
+    for row, column in np.argwhere(np.isnan(values))[:1]:
+        raise MetadermError(
+            f"{path}, row {table.index[row]}, column {table.columns[column]!r}: {table.iat[row, column]!r} is not "
+            "a number. Every column but image must hold numbers, with a decimal point."
+        )
+    return names.tolist(), values

@@ -1,0 +1,18 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Data = Annotated[Path | None, Option(help="The dataset's folder or table. Default: $METADERM_DATA/NAME.")]
+Protocol = Annotated[str, Option(help="strict, mahajan2020 or imagewise.")]
+Split = Annotated[str, Option(help="test, or validation: held-out classes for choosing settings.")]
+Queries = Annotated[str | None, Option(help="Queries a class, or 'all'. Default: the protocol's.")]
+WithHead = Annotated[bool, Option("--with-head", help="Add the common classes, from held-out lesions.")]
+EpisodeSeed = Annotated[int, Option(help="Seeds episodes and parts.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Change a setting: steps=300, reptile.lr=0.5. Repeatable."),
+]

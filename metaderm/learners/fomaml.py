@@ -1,0 +1,46 @@
+"""First-order MAML (Finn, Abbeel and Levine, 2017): the queries' gradient at the adapted weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from metaderm.bounds import Count, Positive
+from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.reptile import ReptileTraining
+from metaderm.training.adapt import run
+from metaderm.training.batches import Batches
+from metaderm.training.recipe import Recipe, gradient_of, trainable
+
+
+@dataclass(frozen=True)
+class FomamlTraining(ReptileTraining):
+    name: ClassVar[str] = "fomaml"
+
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: Positive = 3e-3
+    train_shots: Count = 5
+    train_queries: Count = 8
+    inner_steps: Count = 3
+    inner_batch: Count = 10
+    inner_optimizer: Literal["adam", "sgd"] = "sgd"
+    inner_lr: Positive = 0.1
+
+    def gradients(self, network: nn.Module, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
+        shots = self.train_shots + self.train_queries
+        images, labels = batches.episode(self.train_ways or batches.data.classes, shots)
+        cut = len(labels) // shots * self.train_shots
+        _, state = self.adapted(network, images[:cut], labels[:cut])
+        loss = F.cross_entropy(run(network, state, images[None, cut:])[0], labels[cut:])
+        return loss, [
+            gradient[0] for gradient in gradient_of(loss, [state[name] for name in trainable(network)])
+        ]
+
+
+@dataclass(frozen=True)
+class Fomaml(AdaptiveLearner):
+    """First-order MAML: meta-learned starting weights, fine-tuned on the support set."""
+
+    recipe: Recipe | None = field(default_factory=FomamlTraining)

@@ -1,0 +1,35 @@
+"""A learner after everything that it learns from the head: ready to fit support sets."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from metaderm.backbones.encoder import Encoder
+from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.base import Learner
+from metaderm.learners.space import Space
+from metaderm.training.adapt import State
+
+
+@dataclass(frozen=True)
+class Prepared:
+    learner: Learner
+    space: Space
+    encoder: Encoder | None  # the trained one; None where the backbone is frozen
+    start: State  # what meta-learning leaves besides the encoder: the head's weight and bias, Adam's moments
+
+    @property
+    def adapts_encoder(self) -> bool:
+        return isinstance(self.learner, AdaptiveLearner) and self.encoder is not None
+
+    def classifier(self, ways: int) -> tuple[nn.Module, Tensor | None]:
+        """An adaptive learner's network before adaptation, and Adam's moments for it.
+
+        It takes images if the encoder adapts, else embeddings.
+        """
+        assert isinstance(self.learner, AdaptiveLearner)
+        fits = self.space.features == "raw" and len(self.start.get("bias", ())) == ways
+        start = self.start if fits and self.learner.head_start == "learned" else {}
+        body = self.space if self.encoder is None else nn.Sequential(self.encoder, self.space)
+        network = self.learner.classifier(body, len(self.space.mean), ways, start)
+        return network.to(self.space.mean.device), start.get("moments")

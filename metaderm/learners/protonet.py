@@ -1,0 +1,43 @@
+"""Prototypical Networks (Snell, Swersky and Zemel, 2017): the nearest class mean, trained on episodes."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from metaderm.bounds import Count, Positive, Ways
+from metaderm.learners.base import Learner
+from metaderm.learners.task import Task, squared_distances
+from metaderm.training.batches import Batches
+from metaderm.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Episodic(Recipe):
+    name: ClassVar[str] = "episodic"
+
+    train_ways: Ways = 4  # or every head class, if there are fewer
+    train_shots: Count = 3
+    train_queries: Count = 3
+    train_sharpness: Positive = 1.0
+
+    def scores(self, task: Task) -> Tensor:
+        return -self.train_sharpness * squared_distances(task.query, task.prototypes)
+
+    def loss(self, network: nn.Module, batches: Batches) -> Tensor:
+        images, labels = batches.episode(self.train_ways, self.train_shots + self.train_queries)
+        ways = len(labels) // (self.train_shots + self.train_queries)
+        cut, embeddings = ways * self.train_shots, network(images).float()[None]
+        task = Task(embeddings[:, :cut], labels[:cut], embeddings[:, cut:], ways)
+        return F.cross_entropy(self.scores(task)[0], labels[cut:])
+
+
+@dataclass(frozen=True)
+class ProtoNet(Learner):
+    """Prototypical Networks: the nearest class mean, trained on episodes."""
+
+    recipe: Recipe | None = field(default_factory=Episodic)
+
+    def logits(self, task: Task) -> Tensor:
+        return -self.sharpness * squared_distances(task.query, task.prototypes)

@@ -1,0 +1,42 @@
+"""What a learner sees of a batch of episodes. Query labels are not in it."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """E episodes with S support images, Q queries and W ways. Classes may have unequal numbers of images."""
+
+    support: Tensor  # [E, S, D]
+    labels: Tensor  # [S] ways, the same in every episode
+    query: Tensor  # [E, Q, D]
+    ways: int
+    class_names: list[list[str]] = field(default_factory=list)  # [E][W]
+    # What the learner `needs`, as (support, query): "maps" [E, N, C, H, W], "masks" [E, N, size, size].
+    extras: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    @property
+    def members(self) -> Tensor:
+        """[W, S]: 1 where a support image is of a way."""
+        return (torch.arange(self.ways, device=self.labels.device)[:, None] == self.labels).to(
+            self.support.dtype
+        )
+
+    @property
+    def prototypes(self) -> Tensor:
+        """[E, W, D]: each class's mean."""
+        return F.normalize(self.members, p=1, dim=1) @ self.support
+
+
+def squared_distances(left: Tensor, right: Tensor) -> Tensor:
+    """[E, N, D] and [E, M, D] to [E, N, M]."""
+    return left.square().sum(-1, keepdim=True) - 2 * left @ right.mT + right.square().sum(-1).unsqueeze(-2)
+
+
+def cosines(left: Tensor, right: Tensor) -> Tensor:
+    """[E, N, D] and [E, M, D] to [E, N, M]."""
+    return F.normalize(left, dim=-1) @ F.normalize(right, dim=-1).mT

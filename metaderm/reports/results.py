@@ -1,0 +1,108 @@
+"""The table that `bench` prints."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from metaderm.data.names import some
+from metaderm.reports.text import aligned
+from metaderm.runs.record import Record
+from metaderm.scoring.scores import Interval
+
+Key = TypeVar("Key")
+LEGEND = (
+    "Percent. ± is the 95% interval over lesions and episodes; the usual one, over episodes alone, is in\n"
+    "brackets and is too narrow. For research: these are not clinical figures."
+)
+
+
+def _grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups: dict[Key, list[Record]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return groups
+
+
+def _title(record: Record) -> str:
+    dataset = record.dataset + (f" ({', '.join(record.caveats)})" if record.caveats else "")
+    ways = ("all ways" if record.all_ways else f"{record.ways}-way") + " with the head" * record.with_head
+    tested = "validation classes" if record.split == "validation" else "tail classes"
+    return f"{dataset}, {tested}, {record.protocol}, {ways}"
+
+
+def division(record: Record) -> str:
+    """Entries are compared only within one division."""
+    if record.learner == "color":
+        return "floor"
+    return ("pretrained" if record.pretraining else "from scratch") + ", transductive" * record.transductive
+
+
+def _estimate(value: float, interval: Interval) -> str:
+    return f"{100 * value:.1f} ± {100 * interval.groups:.1f} [{100 * interval.episodes:.1f}]"
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{100 * value:.1f}"
+
+
+def _columns(records: Sequence[Record]) -> dict[str, Callable[[Record], Any]]:
+    def any_has(condition: Callable[[Record], Any]) -> bool:
+        return any(map(condition, records))
+
+    differing = len({record.classes for record in records}) > 1
+    columns: dict[str, Callable[[Record], Any] | bool] = {
+        "learner": lambda r: r.learner + " (!)" * r.saw_test_set,
+        "backbone": lambda r: r.backbone,
+        "variant": any_has(lambda r: r.variant) and (lambda r: r.variant),
+        "seed": len({r.seed for r in records}) > 1 and (lambda r: r.seed),
+        "ways": any_has(lambda r: r.all_ways) and (lambda r: r.ways),
+        "shots": lambda r: f"{r.shots}{'*' * (differing and bool(r.left_out))}",
+        "episodes": lambda r: r.episodes,
+        "accuracy": lambda r: _estimate(r.accuracy, r.accuracy_interval),
+        "AUC": lambda r: _estimate(r.auc, r.auc_interval),
+        "majority": any_has(lambda r: r.queries == "all" and r.protocol != "strict")
+        and (lambda r: _percent(r.majority_rate)),
+        "top-3": any_has(lambda r: r.ways > 3) and (lambda r: _percent(r.top3_accuracy)),
+        "common as rare": any_has(lambda r: r.with_head) and (lambda r: _percent(r.common_called_rare)),
+    }
+    return {name: cell for name, cell in columns.items() if callable(cell)}
+
+
+def _per_class(records: Sequence[Record]) -> str:
+    """The clinic's question, for each method at its largest number of shots."""
+    shots = max(record.shots for record in records)
+    shown = [record for record in records if record.shots == shots]
+    rows = [
+        ["class", *(f"{r.learner} {r.variant}".strip() for r in shown)],
+        ["", *(r.backbone for r in shown)],
+    ]
+    for name in sorted({name for record in shown for name in record.per_class}):
+        scores = [record.per_class.get(name) for record in shown]
+        rows.append(
+            [name, *(f"{_percent(s.sensitivity)} / {_percent(s.specificity)}" if s else "" for s in scores)]
+        )
+    return f"Sensitivity / specificity, {shots}-shot\n{aligned(rows)}"
+
+
+def _table(title: str, records: Sequence[Record]) -> str:
+    columns = _columns(records)
+    rows: list[list[str] | str] = [list(columns)]
+    for name, members in sorted(
+        _grouped(records, division).items(), key=lambda item: (item[0] == "floor", item[0])
+    ):
+        rows += [f"-- {name}", *([str(cell(record)) for cell in columns.values()] for record in members)]
+    lines = [title, aligned(rows)]
+    for (shots, names), _ in _grouped(records, lambda r: (r.shots, r.left_out)).items():
+        if names:
+            lines.append(
+                f"* Too small for {shots}-shot episodes, so left out ({len(names)}): {some(names, 100)}"
+            )
+    if any(record.saw_test_set for record in records):
+        lines.append("(!) Pretrained on this dataset: it may have seen the test images.")
+    if any(record.all_ways or record.with_head for record in records):
+        lines.append(f"\n{_per_class(records)}")
+    return "\n".join(lines)
+
+
+def format_results(records: Iterable[Record]) -> str:
+    """Records as plain-text tables, one for each dataset, protocol and number of ways."""
+    return "\n\n".join([*(_table(title, own) for title, own in _grouped(records, _title).items()), LEGEND])

@@ -1,0 +1,176 @@
+"""The benchmark: every combination of datasets, learners, backbones, seeds and settings."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from metaderm.data.dataset import Dataset
+from metaderm.data.load import load_dataset
+from metaderm.data.names import counted, some
+from metaderm.data.options import DataOptions
+from metaderm.episodes.sampler import Sampling, count_or_word
+from metaderm.errors import MetadermError, check_range
+from metaderm.progress import note
+from metaderm.runs.answers import Answer, recall, remember, request_path
+from metaderm.runs.execution import Execution
+from metaderm.runs.job import Job
+from metaderm.runs.record import Record, stored_record
+from metaderm.runs.settings import MAX_SWEEP, Settings, read_toml, sectioned
+
+LEARNERS = ("reptile", "protonet", "finetune")
+PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
+
+
+class JobsFailed(MetadermError):
+    """Some jobs failed. `records` holds the results of the others."""
+
+    def __init__(self, failures: list[str], records: list[Record]) -> None:
+        listed = "".join(f"\n  {failure}" for failure in failures)
+        super().__init__(
+            f"{counted(len(failures), 'job')} failed. Running again does only what is missing.{listed}"
+        )
+        self.records = records
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    """One value, a sequence or a comma list, as a list without repeats. Digits become numbers."""
+    if isinstance(values, str):
+        values = [count_or_word(part.strip()) for part in values.split(",") if part.strip()]
+    elif not isinstance(values, Iterable):
+        values = [values]
+    if not (distinct := list(dict.fromkeys(values))):
+        raise MetadermError(f"--{name} is empty.")
+    return distinct
+
+
+def bench(
+    dataset: str | Dataset | Sequence[str | Dataset],
+    data: str | Path | None = None,
+    *,
+    learner: Any = LEARNERS,
+    backbone: Any = None,
+    ways: int | str | Sequence[int | str] = 2,
+    shots: int | str | Sequence[int] = (1, 3, 5),
+    seed: int | str | Sequence[int] = 0,
+    protocol: str = "strict",
+    split: str = "test",
+    queries: int | str | None = None,
+    with_head: bool = False,
+    episode_seed: int = 0,
+    episodes: int | None = None,
+    preset: str | None = None,
+    settings: Settings | None = None,
+    variants: Mapping[str, Settings] | None = None,
+    config: str | Path | None = None,
+    out: str | Path = "runs",
+    **options: Any,
+) -> list[Record]:
+    """Train on the head, test on the tail, and return one record for each result.
+
+    The arguments are those of `metaderm bench`. A learner or a backbone is a name, `module:Class`, a class
+    or an instance. `settings` changes the preset, as in {"steps": 300, "reptile.lr": 0.5}, and each of the
+    named `variants` changes it further. `options` are the fields of `DataOptions` and `Execution`.
+    The colour floor is always added. If any job fails, `JobsFailed` is raised after the others have run.
+    """
+    execution = Execution(
+        **{item.name: options.pop(item.name) for item in fields(Execution) if item.name in options}
+    )
+    seeds, learners = listed("seed", seed), listed("learner", learner)
+    for own in seeds:
+        check_range("seed", own, 0, 2**32 - 1)
+    per_class = count_or_word(queries)
+    samplings = [
+        tuple(
+            Sampling(protocol, n, k, per_class, split, with_head, episode_seed)
+            for k in listed("shots", shots)
+        )
+        for n in listed("ways", ways)
+    ]
+    stacks = _setting_stacks(config, settings or {}, variants or {"": {}}, episodes)
+    methods = list(itertools.product(dict.fromkeys([*learners, "color"]), listed("backbone", backbone)))
+    axes = samplings, methods, stacks, seeds
+    if math.prod(map(len, axes)) > MAX_SWEEP:
+        raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
+    folder, jobs = Path(out).expanduser().absolute(), []
+    for loaded, arguments in _datasets(dataset, data, options):
+        chosen = preset or ("quick" if loaded.name == "demo" else "standard")
+        for suites, (fitter, body), (variant, layers), own in itertools.product(*axes):
+            jobs.append(
+                Job(loaded, suites, fitter, body, chosen, layers, variant, own, "auto", folder, arguments)
+            )
+    return _run(jobs, execution)
+
+
+def _setting_stacks(
+    config: str | Path | None, settings: Settings, variants: Mapping[str, Settings], episodes: int | None
+) -> list[tuple[str, tuple[Settings, ...]]]:
+    """Each variant's name and layers: the file, the file's variant, then the caller's."""
+    file = read_toml(Path(config)) if config else {}
+    named = file.pop("variants", {"": {}})
+    if not (isinstance(named, dict) and named and all(isinstance(own, dict) for own in named.values())):
+        raise MetadermError(f"{config}: each variant is a table of settings, such as [variants.wide].")
+    if episodes is not None:
+        check_range("episodes", episodes, 1, 1_000_000)
+    count = {} if episodes is None else {"episodes": episodes, "adapt_episodes": episodes}
+    return [
+        (
+            f"{first} {second}".strip(),
+            tuple(map(sectioned, (file, named[first], settings, variants[second], count))),
+        )
+        for first, second in itertools.product(named, variants)
+    ]
+
+
+def _datasets(
+    choices: Any, data: str | Path | None, options: dict[str, Any]
+) -> list[tuple[Dataset, tuple[str, ...]]]:
+    """Each dataset, with the words that name it in a recorded command."""
+    datasets = []
+    for choice in [choices] if isinstance(choices, Dataset) else listed("dataset", choices):
+        if isinstance(choice, Dataset) and (data or options):
+            raise MetadermError(
+                f"{some(options or ['data'])} cannot apply to a Dataset that is already loaded."
+            )
+        loaded = choice if isinstance(choice, Dataset) else load_dataset(str(choice), data, **options)
+        words = ["--dataset", loaded.name if isinstance(choice, Dataset) else choice] + [
+            "--data",
+            "DATA",
+        ] * bool(data)
+        for name, value in options.items():
+            if value != getattr(DataOptions, name):
+                shown = value if isinstance(value, str) or name not in PUBLIC_OPTIONS else ",".join(value)
+                words += [f"--{name.replace('_', '-')}", shown if name in PUBLIC_OPTIONS else name.upper()]
+                del words[len(words) - (value is True) :]
+        note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
+        note(
+            f"  head ({len(loaded.head)}): {some(loaded.head, 20)}\n  tail ({len(loaded.tail)}): {some(loaded.tail, 20)}"
+        )
+        datasets.append((loaded, tuple(words)))
+    return datasets
+
+
+def _records(answer: Answer) -> list[Record]:
+    found = [(stored_record(path), variant) for path, variant in answer]
+    return [record.model_copy(update={"variant": variant}) for record, variant in found if record]
+
+
+def _run(jobs: list[Job], execution: Execution) -> list[Record]:
+    request = request_path(jobs, execution)
+    answer = recall(request)
+    if answer and len(records := _records(answer)) == len(answer):
+        note("Answered from the store.")
+        return records
+
+    from metaderm.runs.sweep import plan_sweep, run_sweep  # these import torch
+
+    planned = plan_sweep(jobs, execution)
+    failures = run_sweep(planned, execution)
+    answer = [(plan.record_path, plan.job.variant) for plans in planned for plan in plans]
+    if failures:
+        raise JobsFailed(failures, _records(answer))
+    if request and not any(plans[0].method.reads_user_files for plans in planned):
+        remember(request, answer)
+    return _records(answer)

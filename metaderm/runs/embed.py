@@ -1,0 +1,116 @@
+"""Embeddings of a dataset's images, each computed once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metaderm.backbones.encoder import Encoder, as_images
+from metaderm.backbones.table import Table
+from metaderm.data.dataset import Dataset
+from metaderm.errors import MetadermError
+from metaderm.progress import progress
+from metaderm.runs.method import Method, resolve_method
+from metaderm.store.cache import cache_path
+from metaderm.store.keys import content_key
+from metaderm.store.rows import Rows, cached_rows
+from metaderm.training.compute import Compute, local_compute
+
+CPU_BATCH_PIXELS = 32 * 64 * 64  # small enough for the maps to stay in the cache
+GPU_BATCH_PIXELS = 128 * 224 * 224
+
+
+def new_encoder(method: Method, seed: int = 0, skeleton: bool = False) -> Encoder:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        try:
+            encoder = Encoder(
+                method.backbone, method.backbone.skeleton() if skeleton else method.backbone.network()
+            )
+            encoder.probe()
+        except (RuntimeError, AssertionError) as error:
+            raise MetadermError(
+                f"{method.backbone_name} cannot run at size {method.backbone.size}: {error}"
+            ) from error
+    return encoder.eval()
+
+
+def embed_batches(
+    read: Callable[[Tensor], Tensor], pixels: Rows | np.ndarray, compute: Compute
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Apply `read` to uint8 images [N, H, W, 3]. Yields (positions, outputs)."""
+    budget = (
+        CPU_BATCH_PIXELS if compute.kind == "cpu" else min(GPU_BATCH_PIXELS, compute.free_bytes() // 4096)
+    )
+    step = max(4, budget // pixels[0][..., 0].size)
+    batches = np.split(np.arange(len(pixels)), range(step, len(pixels), step))
+
+    def embed(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with torch.no_grad():
+            return batch, read(as_images(pixels[batch], compute.device)).float().cpu().numpy()
+
+    with compute.workers(len(batches)) as spread, progress("Embedding", len(pixels), unit="image") as bar:
+        for batch, values in spread(embed, batches):
+            yield batch, values
+            bar.update(len(batch))
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """A trained or frozen encoder. A frozen one is built only if an embedding is missing."""
+
+    method: Method
+    compute: Compute
+    trained: Encoder | None = None
+    training_key: str = ""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return (self.trained or new_encoder(self.method)).to(self.compute.device).eval()
+
+    def embeddings(self, dataset: Dataset, rows: np.ndarray) -> Tensor:
+        """[len(rows), D], on the CPU."""
+        if isinstance(self.method.backbone, Table):
+            return torch.as_tensor(self.method.backbone.lookup(dataset.table["image"].iloc[rows]))
+        return torch.as_tensor(
+            self._cached("embedding", dataset, rows, lambda images: self.encoder(images))[:]
+        )
+
+    def maps(self, dataset: Dataset, rows: np.ndarray) -> Rows:
+        """The deepest feature maps [len(rows), C, H, W]."""
+
+        def deepest(images: Tensor) -> Tensor:
+            maps = [layer for layer in self.encoder.layers(images) if layer.ndim == 4]
+            if not maps:
+                raise MetadermError(
+                    f"{self.method.backbone_name} gives no feature maps. Try --set readout=layers."
+                )
+            return maps[-1]
+
+        return self._cached("maps", dataset, rows, deepest)
+
+    def _cached(
+        self, kind: str, dataset: Dataset, rows: np.ndarray, read: Callable[[Tensor], Tensor]
+    ) -> Rows:
+        def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            assert self.encoder is not None  # built here, before the workers could race to build it
+            pixels = dataset.pixels(self.method.backbone.size, rows[missing])
+            for batch, values in embed_batches(read, pixels, self.compute):
+                yield missing[batch], values
+
+        key = content_key(kind, self.method.backbone_key, self.training_key, self.compute.kind)
+        return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
+
+
+def embed_dataset(
+    dataset: Dataset, backbone: str = "timm:resnet18.a1_in1k", device: str = "auto", **settings: Any
+) -> np.ndarray:
+    """A pretrained backbone's embeddings of every image: float32 [N, D]."""
+    method = resolve_method("simpleshot", backbone, layers=[settings])
+    if not method.backbone.frozen:
+        raise MetadermError(f"{backbone} is not pretrained. Name one that is, such as timm:resnet18.a1_in1k.")
+    return Embedder(method, local_compute(device)).embeddings(dataset, np.arange(len(dataset))).numpy()

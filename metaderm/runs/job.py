@@ -1,0 +1,26 @@
+"""One independent piece of a sweep. It is plain data, so that it can be sent to another machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.sampler import Sampling
+from metaderm.runs.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    """One method and training seed on one dataset, tested at each number of shots."""
+
+    dataset: Dataset
+    samplings: tuple[Sampling, ...]
+    learner: Any  # a name, a class or an instance
+    backbone: Any
+    preset: str
+    layers: tuple[Settings, ...]
+    variant: str
+    seed: int
+    device: str
+    out: Path
+    data_arguments: tuple[str, ...]  # for the recorded command, with placeholders for private values

@@ -1,0 +1,166 @@
+"""A learner and a backbone with all their settings resolved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from metaderm.backbones.base import Backbone
+from metaderm.backbones.catalog import BACKBONES
+from metaderm.bounds import EpisodeCount
+from metaderm.errors import MetadermError, unknown
+from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.base import Learner
+from metaderm.learners.catalog import LEARNERS
+from metaderm.runs.plugins import class_key, load_class
+from metaderm.runs.settings import Settings, configure, flatten, in_scope
+from metaderm.store.keys import content_key
+
+LearnerChoice = str | type[Learner] | Learner
+BackboneChoice = str | type[Backbone] | Backbone | None
+
+
+@dataclass(frozen=True)
+class Budget:
+    episodes: EpisodeCount = 600
+    adapt_episodes: EpisodeCount = 100  # the first so many, for learners that adapt a network's weights
+    precision: str = "auto"
+
+
+@dataclass(frozen=True)
+class Method:
+    learner: Learner
+    backbone: Backbone
+    budget: Budget
+    learner_name: str  # with any folder left out, since records are shared
+    backbone_name: str
+    references: tuple[str, str]  # of the learner and the backbone, to resolve them again
+    learner_code: str  # hashes of a user's code
+    backbone_code: str
+
+    @property
+    def episodes(self) -> int:
+        slow = isinstance(self.learner, AdaptiveLearner) and not self.backbone.frozen
+        return min(self.budget.episodes, self.budget.adapt_episodes) if slow else self.budget.episodes
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return flatten(self.backbone) | flatten(self.learner)
+
+    @property
+    def scopes(self) -> list[str]:
+        return _scopes(self.learner, self.backbone, self.learner_name, self.backbone_name)
+
+    @property
+    def backbone_key(self) -> str:
+        named = {name: value for name, value in flatten(self.backbone).items() if not self.is_path(name)}
+        kind = type(self.backbone)
+        return content_key(kind.__name__, kind.revision, self.backbone_code, named, self.backbone.content())
+
+    @property
+    def recipe_key(self) -> str:
+        if (recipe := self.learner.recipe) is None:
+            return ""
+        code = "" if type(recipe).__module__.startswith("metaderm.") else self.learner_code
+        return content_key(type(recipe).__name__, recipe.revision, code, flatten(recipe))
+
+    @property
+    def key(self) -> str:
+        learner = self.learner_name, self.learner.revision, self.learner_code, flatten(self.learner)
+        return content_key(learner, self.recipe_key, self.backbone_key)
+
+    def is_path(self, setting: str) -> bool:
+        return isinstance(getattr(self.backbone, setting, getattr(self.learner, setting, None)), Path)
+
+    @property
+    def reads_user_files(self) -> bool:
+        return bool(self.learner_code or self.backbone_code) or any(map(self.is_path, self.settings))
+
+
+def _scopes(learner: Learner, backbone: Backbone, learner_name: str, backbone_name: str) -> list[str]:
+    """The sections of settings that apply, from the widest to the narrowest."""
+    recipe = learner.recipe.name if learner.recipe else ""
+    return [backbone.family, backbone_name, recipe, learner_name.rpartition(":")[2]]
+
+
+def _reference(text: str) -> tuple[str, str]:
+    """A user's `file.py:Class` as a name without the folder, and as a reference that works from anywhere."""
+    where, _, name = text.rpartition(":")
+    if not where.endswith(".py"):
+        return text, text
+    return f"{Path(where).name}:{name}", f"{Path(where).expanduser().absolute()}:{name}"
+
+
+def _given(choice: Any, catalog: dict[str, str]) -> tuple[Any, str, str, str]:
+    instance = choice() if isinstance(choice, type) else choice
+    kind = type(instance)
+    home = f"{kind.__module__}:{kind.__name__}"
+    name = next((name for name, own in catalog.items() if own == home), kind.__name__)
+    return instance, name, name if name in catalog else home, class_key(kind)
+
+
+def _learner(choice: LearnerChoice) -> tuple[Learner, str, str, str]:
+    if not isinstance(choice, str):
+        return _given(choice, LEARNERS)
+    if ":" not in choice and choice not in LEARNERS:
+        raise unknown("learner", choice, LEARNERS)
+    kind, code = load_class(LEARNERS.get(choice, choice), Learner)
+    return kind(), *_reference(choice), code
+
+
+def _backbone(choice: str | type[Backbone] | Backbone) -> tuple[Backbone, str, str, str]:
+    if not isinstance(choice, str):
+        return _given(choice, BACKBONES)
+    family, _, argument = choice.partition(":")
+    if family == "table":
+        path = Path(argument).expanduser().absolute()
+        return load_class(BACKBONES[family], Backbone)[0].named(str(path)), "table", f"table:{path}", ""
+    if family in BACKBONES:
+        return load_class(BACKBONES[family], Backbone)[0].named(argument), choice, choice, ""
+    if not argument:
+        raise unknown("backbone", choice, BACKBONES)
+    kind, code = load_class(choice, Backbone)
+    return kind(), *_reference(choice), code
+
+
+def resolve_method(
+    learner: LearnerChoice,
+    backbone: BackboneChoice = None,
+    preset: Settings = {},
+    layers: Sequence[Settings] = (),
+    ways: int = 2,
+) -> Method:
+    """Apply the preset, the learner's defaults for its backbone, then the user's layers of settings."""
+    fitter, learner_name, learner_reference, learner_code = _learner(learner)
+    if backbone is None or fitter.backbone == "color":
+        backbone = fitter.backbone
+    body, backbone_name, backbone_reference, backbone_code = _backbone(backbone)
+    # An object that the user built keeps its own values, whatever the preset.
+    own = [flatten(choice) for choice in (learner, backbone) if isinstance(choice, Learner | Backbone)]
+    defaults = fitter.backbone_settings if body.family == "timm" else {}
+    values = in_scope([preset, defaults, *own, *layers], _scopes(fitter, body, learner_name, backbone_name))
+    if learner_name == "color":  # the floor is the same in every table
+        values = {name: value for name, value in values.items() if name in flatten(Budget())}
+    fitter, body = configure(fitter, values), configure(body, values)
+    if body.frozen and fitter.recipe and fitter.recipe.meta_learns:
+        raise MetadermError(
+            f"{learner_name} meta-learns a network's weights, but {backbone_name} is frozen. "
+            "Use --set tune=true with a pretrained network, or another learner."
+        )
+    if fitter.recipe is None and not body.frozen:
+        raise MetadermError(f"{learner_name} trains nothing, so it needs a frozen, pretrained backbone.")
+    recipe = None if body.frozen or fitter.recipe is None else fitter.recipe.for_ways(ways)
+    if twice := flatten(body).keys() & flatten(fitter).keys():
+        raise MetadermError(
+            f"{learner_name} and {backbone_name} both have a setting {min(twice)}. Rename one."
+        )
+    return Method(
+        replace(fitter, recipe=recipe),
+        body,
+        configure(Budget(), values),
+        learner_name,
+        backbone_name,
+        (learner_reference, backbone_reference),
+        learner_code,
+        backbone_code,
+    )

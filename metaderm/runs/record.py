@@ -1,0 +1,108 @@
+"""A result on disk. Records are made to be shared: they hold no paths, file names or patient ids."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from metaderm.errors import MetadermError
+from metaderm.scoring.scores import Scores
+from metaderm.store.files import write_text
+
+FORMAT = 1
+BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "training_curve"}
+
+
+class DamagedRecord(MetadermError):
+    pass
+
+
+class Record(Scores):
+    """The scores of one method on one suite of episodes, with all that decided them."""
+
+    format: int = FORMAT
+    key: str
+    version: str  # of metaderm
+    command: str
+
+    dataset: str
+    dataset_revision: int
+    caveats: tuple[str, ...]
+    split_rule: str
+    head: tuple[str, ...]
+    tail: tuple[str, ...]
+    pixels: str  # a hash of the tested images' contents
+
+    protocol: str
+    split: str
+    ways: int
+    all_ways: bool
+    with_head: bool
+    shots: int
+    queries: int | str
+    episode_seed: int
+    episodes: int
+    suite: str  # equal for results on the same episodes, however many of them they ran
+    listing: str  # the name of the episodes' table under --out
+    classes: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+    learner: str
+    backbone: str
+    revisions: dict[str, int]
+    preset: str
+    variant: str
+    settings: dict[str, Any]
+    seed: int
+    transductive: bool
+    pretraining: str  # empty for a network trained from scratch
+    saw_test_set: bool
+    parameters: int | None
+    flops: int | None
+
+    device: str
+    precision: str
+    models: tuple[str, ...]  # one key for each fold
+    training_curve: list[tuple[int, float]]  # (step, mean loss since the last point) of the first fold
+    train_seconds: float
+    test_seconds: float
+
+    def summary(self) -> dict[str, Any]:
+        """The record without its long arrays, as `--json` prints it."""
+        return self.model_dump(mode="json", exclude=BULKY)
+
+
+def write_record(record: Record, path: Path) -> None:
+    """One field a line, with the description before the scores."""
+    content = record.model_dump(mode="json")
+    names = sorted(content, key=lambda name: (name in BULKY, name in Scores.model_fields))
+    lines = [f" {json.dumps(name)}: {json.dumps(content[name], separators=(',', ':'))}" for name in names]
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_record(path: str | Path) -> Record:
+    try:
+        content = json.loads(Path(path).read_bytes())
+        if content["format"] > FORMAT:
+            raise MetadermError(
+                f"{path} has format {content['format']}, from a newer metaderm. Upgrade to open it."
+            )
+        return Record.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DamagedRecord(f"{path} is damaged: {first['loc'][0]}: {first['msg'].lower()}.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedRecord(f"{path} is damaged, or is not a metaderm record ({error}).") from error
+
+
+def predictions_path(record_path: Path) -> Path:
+    return record_path.parents[1] / "predictions" / f"{record_path.stem}.csv.gz"
+
+
+def stored_record(path: Path) -> Record | None:
+    """A finished result, or None if it has to be computed."""
+    try:
+        return read_record(path) if path.exists() and predictions_path(path).exists() else None
+    except DamagedRecord:
+        return None

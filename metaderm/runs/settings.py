@@ -1,0 +1,128 @@
+"""Flat, named settings: read from presets, files and the command line, and applied to dataclasses."""
+
+import itertools
+import re
+import tomllib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from metaderm.errors import MetadermError, unknown
+
+# Values by name. A value that is itself a mapping is a section, for one learner, recipe or backbone.
+Settings = Mapping[str, Any]
+Component = TypeVar("Component")
+MAX_SWEEP = 10_000
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise MetadermError(f"{path} is not valid TOML: {error}.") from error
+
+
+def presets() -> dict[str, Settings]:
+    return read_toml(Path(__file__).with_name("presets.toml"))
+
+
+def preset_settings(name: str) -> Settings:
+    if name not in (known := presets()):
+        raise unknown("preset", name, known)
+    return known[name]
+
+
+def sectioned(settings: Settings) -> dict[str, Any]:
+    """Turn keys such as "reptile.steps" into sections."""
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        if section or isinstance(value, Mapping):
+            nested[section or name] = nested.get(section or name, {}) | (
+                {name: value} if section else dict(value)
+            )
+        else:
+            nested[name] = value
+    return nested
+
+
+def in_scope(layers: Iterable[Settings], scopes: Collection[str]) -> dict[str, Any]:
+    """Merge layers, later over earlier, and within each its sections over its plain values."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged |= {name: value for name, value in layer.items() if not isinstance(value, Mapping)}
+        for scope in scopes:
+            if isinstance(layer.get(scope), Mapping):
+                merged |= layer[scope]
+    return merged
+
+
+def flatten(component: Any) -> dict[str, Any]:
+    """A dataclass's settings, with those of the dataclasses inside it."""
+    flat: dict[str, Any] = {}
+    for item in fields(component):
+        value = getattr(component, item.name)
+        if is_dataclass(value):
+            flat |= flatten(value)
+        elif item.name != "recipe":
+            flat[item.name] = (
+                str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
+            )
+    return flat
+
+
+def configure(component: Component, values: Settings) -> Component:
+    """A copy of a dataclass with the values that it has fields for, checked against their types."""
+    hints, changes = get_type_hints(type(component), include_extras=True), {}
+    for item in fields(component):  # type: ignore[arg-type]
+        current = getattr(component, item.name)
+        if is_dataclass(current):
+            changes[item.name] = configure(current, values)
+        elif item.name != "recipe":
+            value = values.get(item.name, current)
+            try:  # defaults too, so that 1 and 1.0 give one key
+                changes[item.name] = TypeAdapter(hints[item.name]).validate_python(value)
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"].replace("valid tuple", "list such as [8,16]")
+                raise MetadermError(f"Setting {item.name} cannot be {value!r}. {cause}.") from error
+    return replace(component, **changes)  # type: ignore[type-var]
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text  # a bare word
+
+
+def sweep(assignments: Iterable[str]) -> dict[str, Settings]:
+    """Every combination of `name=a,b` assignments, each named by the values that vary."""
+    choices = {}
+    for assignment in assignments:
+        name, equals, values = assignment.partition("=")
+        if not (equals and name.strip() and values.strip()):
+            raise MetadermError(f"--set takes NAME=VALUE, such as steps=300, not {assignment!r}.")
+        listed = re.findall(r"""(?:\[[^\]]*\]|"[^"]*"|[^,])+""", values)
+        choices[name.strip().replace("-", "_") if "." not in name else name.strip()] = [
+            v.strip() for v in listed
+        ]
+    variants: dict[str, Settings] = {}
+    for values in itertools.islice(itertools.product(*choices.values()), MAX_SWEEP + 1):
+        chosen = dict(zip(choices, values, strict=True))
+        label = " ".join(f"{name}={text}" for name, text in chosen.items() if len(choices[name]) > 1)
+        variants[label] = {name: _value(text) for name, text in chosen.items()}
+    if len(variants) > MAX_SWEEP:
+        raise MetadermError(f"--set makes more than {MAX_SWEEP:,} combinations.")
+    return variants
+
+
+def assignment(name: str, value: Any) -> str:
+    """The text that `sweep` reads back as this value."""
+    if isinstance(value, list | tuple):
+        return f"{name}=[{','.join(str(item) for item in value)}]"
+    if isinstance(value, str) and ("," in value or _value(value) != value or not value):
+        return f'{name}="{value}"'
+    return f"{name}={str(value).lower() if isinstance(value, bool) else value}"

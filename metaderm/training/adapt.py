@@ -1,0 +1,97 @@
+"""The one adaptation loop: gradient steps on support sets, for several episodes at once.
+
+Each episode has its own copy of the weights, stacked along a first axis E. A network here is a
+`Sequential` whose last module is the linear `head`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from metaderm.bounds import Count, Positive, Steps
+from metaderm.training.recipe import gradient_of, trainable
+
+State = dict[str, Tensor]
+BETA2 = 0.999
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    adapt_steps: Steps = 5
+    adapt_batch: Count = 10
+    adapt_optimizer: Literal["adam", "sgd"] = "sgd"  # Adam has no momentum here, as in Reptile's paper
+    adapt_lr: Positive = 1e-3
+    # Batch norm uses the statistics stored in training, or the support set's. Never the queries'.
+    adapt_norm: Literal["stored", "support"] = "stored"
+
+
+def norm_layers(network: nn.Module) -> dict[str, _BatchNorm]:
+    return {name: module for name, module in network.named_modules() if isinstance(module, _BatchNorm)}
+
+
+def stacked(network: nn.Module, episodes: int) -> State:
+    """A copy of the trainable weights and batch-norm statistics for each episode."""
+    tensors = trainable(network)
+    for name, layer in norm_layers(network).items():
+        tensors |= dict(layer.named_buffers(name))
+    return {
+        name: tensor.detach().expand(episodes, *tensor.shape).clone().requires_grad_(tensor.requires_grad)
+        for name, tensor in tensors.items()
+    }
+
+
+def run(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
+    """Each episode's network on its own inputs: [E, N, ...] to [E, N, ways]."""
+    if len(inputs) == 1:  # vmap would cost the channels-last layout
+        return functional_call(network, {name: t.squeeze(0) for name, t in state.items()}, inputs[0])[None]
+    return vmap(lambda own, batch: functional_call(network, own, batch))(state, inputs)
+
+
+def adapt(
+    network: nn.Module,
+    state: State,
+    inputs: Tensor,
+    labels: Tensor,
+    settings: Adaptation,
+    moments: Tensor | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Update `state` in place on inputs [E, S, ...] with labels [S]. Batch norm follows the network's mode.
+
+    Batches are consecutive images, so the classes should alternate. `moments` [P + 1] is Adam's state from
+    earlier tasks: the squared gradients' running mean, then that mean's total weight.
+    Returns the last batch's losses [E], and each episode's moments [E, P + 1].
+    """
+    weights = [tensor for tensor in state.values() if tensor.requires_grad]
+    sizes = [weight[0].numel() for weight in weights]
+    episodes, shots = inputs.shape[:2]
+    batch = min(settings.adapt_batch, shots)
+    # Classes count equally, however many images they have.
+    balance = 1 / (labels[:, None] == labels).sum(1)
+    losses = inputs.new_zeros(episodes)
+    if settings.adapt_optimizer == "adam":
+        moments = inputs.new_zeros(sum(sizes) + 1) if moments is None else moments
+        moments = moments.repeat(episodes, 1)
+    for step in range(settings.adapt_steps):
+        picked = torch.arange(step * batch, (step + 1) * batch, device=inputs.device) % shots
+        with torch.enable_grad():
+            logits = run(network, state, inputs if batch == shots else inputs[:, picked]).float()
+            each = F.cross_entropy(logits.mT, labels[picked].expand(episodes, -1), reduction="none")
+            losses = (each * balance[picked]).sum(1) / balance[picked].sum()
+            directions = gradient_of(losses.sum(), weights)
+        with torch.no_grad():
+            if settings.adapt_optimizer == "adam" and moments is not None:
+                flat = torch.cat(
+                    [*(d.reshape(episodes, -1) for d in directions), losses.new_ones(episodes, 1)], 1
+                )
+                moments.mul_(BETA2).addcmul_(flat, flat, value=1 - BETA2)
+                scaled = flat[:, :-1] / (moments[:, :-1] / moments[:, -1:]).sqrt_().add_(1e-8)
+                directions = [d.view(w.shape) for d, w in zip(scaled.split(sizes, 1), weights, strict=True)]
+            torch._foreach_add_(weights, list(directions), alpha=-settings.adapt_lr)
+        # The weights have changed, so autocast must not reuse their casts.
+        torch.clear_autocast_cache()
+    return losses.detach(), moments

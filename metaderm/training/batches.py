@@ -1,0 +1,61 @@
+"""Random, augmented batches of the training images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metaderm.backbones.encoder import as_images
+from metaderm.episodes.pool import Pool, pool_of
+from metaderm.store.rows import Rows
+from metaderm.training.augment import Augmentation
+from metaderm.training.compute import Compute
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    pixels: Rows | Tensor  # uint8 [N, H, W, 3]
+    pool: Pool
+    device: str
+
+    @property
+    def classes(self) -> int:
+        return len(self.pool.sizes)
+
+
+def training_set(pixels: Rows, labels: np.ndarray, groups: np.ndarray, compute: Compute) -> TrainingSet:
+    """Labels are 0..C-1."""
+    pool = pool_of(np.arange(len(labels)), labels, groups, labels.max() + 1)
+    return TrainingSet(compute.hold(pixels), pool, compute.device)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """One task's source of batches. Its generator depends on the seed, the step and the task alone."""
+
+    data: TrainingSet
+    augmentation: Augmentation
+    rng: np.random.Generator
+
+    def labelled(self, count: int) -> tuple[Tensor, Tensor]:
+        """Images [count, 3, H, W] and their labels [count], with all classes equally often."""
+        labels = np.resize(self.rng.permutation(self.data.classes), count)
+        groups = self.rng.integers(self.data.pool.sizes[labels])
+        return self._images(labels, groups), torch.as_tensor(labels).to(self.data.device, non_blocking=True)
+
+    def episode(self, ways: int, shots: int) -> tuple[Tensor, Tensor]:
+        """Images [shots * ways, 3, H, W] of random classes, and their ways: 0, 1, ..., 0, 1, ...
+
+        A class's images come from different groups, as far as it has enough.
+        """
+        labels = self.rng.choice(self.data.classes, min(ways, self.data.classes), replace=False)
+        sizes = self.data.pool.sizes[labels]
+        groups = [np.resize(self.rng.choice(size, min(shots, size), replace=False), shots) for size in sizes]
+        images = self._images(np.tile(labels, shots), np.stack(groups, 1).ravel())
+        return images, torch.arange(len(labels), device=self.data.device).repeat(shots)
+
+    def _images(self, labels: np.ndarray, groups: np.ndarray) -> Tensor:
+        units = self.data.pool.starts[labels] + groups
+        rows = self.data.pool.pick(units, self.rng.random(len(units)))
+        return self.augmentation(as_images(self.data.pixels[rows], self.data.device), self.rng)

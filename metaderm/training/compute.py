@@ -1,0 +1,71 @@
+"""Where arithmetic runs: the device, its precision, and the CPU's worker threads."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from metaderm.errors import MetadermError, unknown
+from metaderm.store.rows import Rows
+
+MAX_WORKERS = 8  # beyond this, threads mostly wait for the interpreter's lock
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: str = "cpu"
+    precision: str = "float32"
+
+    @property
+    def kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.kind, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def free_bytes(self) -> int:
+        """The memory that one batch of work may plan with."""
+        return torch.cuda.mem_get_info(self.device)[0] // 2 if self.kind == "cuda" else 1 << 30
+
+    def hold(self, pixels: Rows) -> Rows | torch.Tensor:
+        """On an accelerator, pixels stay on the device if they fit."""
+        fits = self.kind != "cpu" and len(pixels) * pixels[0].nbytes < self.free_bytes()
+        return torch.as_tensor(pixels[:]).to(self.device) if fits else pixels
+
+    @contextmanager
+    def workers(self, tasks: int) -> Iterator[Callable[..., Iterator[Any]]]:
+        """A `map` for independent tasks. On a CPU, a core for each beats splitting every small operation."""
+        cores = torch.get_num_threads()
+        count = min(tasks, cores, MAX_WORKERS) if self.kind == "cpu" else 1
+        if count <= 1:
+            yield map
+            return
+        torch.set_num_threads(cores // count)
+        pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
+
+
+def plan_compute(device: str, precision: str = "auto") -> Compute:
+    """Settle the precision for a device, which may be on another machine."""
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    if precision == "auto":
+        precision = "bfloat16" if device.startswith("cuda") else "float32"
+    return Compute(device, precision)
+
+
+def local_compute(device: str = "auto", precision: str = "auto") -> Compute:
+    """Check that this machine has the device. `auto` takes CUDA, then MPS, then the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu", *gpus]
+    if device != "auto" and device not in present:
+        raise MetadermError(f"Device {device!r} is not available. This machine has: {', '.join(present)}.")
+    return plan_compute(present[0] if device == "auto" else device, precision)

@@ -1,0 +1,139 @@
+"""The one optimiser loop. It resumes from its checkpoint to the same numbers."""
+
+import copy
+import math
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from metaderm.errors import MetadermError
+from metaderm.progress import note, progress
+from metaderm.training.batches import Batches, TrainingSet
+from metaderm.training.compute import Compute
+from metaderm.training.recipe import Recipe, trainable
+from metaderm.training.weights import DamagedWeights, load_weights, save_weights, section
+
+CHECKPOINT_SECONDS = 30
+CHECK_STEPS = 20  # reading a loss makes the host wait for a GPU, so it is done in arrears
+SCHEDULES = {
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "constant": lambda done: 1.0,
+}
+
+
+def train(
+    network: nn.Module,
+    recipe: Recipe,
+    data: TrainingSet,
+    seed: int,
+    compute: Compute,
+    checkpoint: Path | None = None,
+) -> tuple[np.ndarray, float]:
+    """Train the network in place. Returns the loss at each step, and the seconds that all steps took."""
+    weights = list(trainable(network.to(compute.device).train()).values())
+    kind = torch.optim.AdamW if recipe.optimizer == "adam" else torch.optim.SGD
+    optimizer = kind(weights, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+    losses = torch.zeros(recipe.steps, device=compute.device)
+    first, seconds = _resume(checkpoint, network, optimizer, losses)
+    # Tasks share the weights, but each updates batch-norm statistics of its own.
+    replicas = [network] + [
+        copy.deepcopy(network, {id(w): w for w in weights}) for _ in range(recipe.tasks - 1)
+    ]
+    # Dropout draws from one global generator, so the tasks must then take turns.
+    random = any(getattr(module, "p", 0) or getattr(module, "drop_prob", 0) for module in network.modules())
+
+    def run_task(step: int, task: int) -> list[Tensor]:
+        rng = np.random.default_rng([seed, step, task])
+        if random:
+            torch.manual_seed(int(rng.integers(2**62)))
+        with compute.autocast():
+            loss, gradients = recipe.gradients(replicas[task], Batches(data, recipe.augmentation, rng))
+        return [loss.detach().float(), *gradients]
+
+    saved = time.monotonic()
+    started = saved - seconds
+    with (
+        compute.workers(1 if random else recipe.tasks) as spread,
+        progress(f"Training ({recipe.name})", recipe.steps, first, "step") as bar,
+    ):
+        for step in range(first, recipe.steps):
+            losses[step], *gradients = _mean(list(spread(partial(run_task, step), range(recipe.tasks))))
+            for weight, gradient in zip(weights, gradients, strict=True):
+                # A fused optimiser reads a gradient in its weight's memory layout.
+                weight.grad = torch.empty_like(weight).copy_(gradient)
+            optimizer.param_groups[0]["lr"] = recipe.lr * SCHEDULES[recipe.schedule](step / recipe.steps)
+            optimizer.step()
+            _share_statistics(replicas)
+            bar.update()
+            due = time.monotonic() - saved > CHECKPOINT_SECONDS
+            if due or step % CHECK_STEPS == 0 or step + 1 == recipe.steps:
+                bar.set_postfix(loss=_checked_loss(losses[: step + 1], recipe), refresh=False)
+            if due and checkpoint:
+                saved = time.monotonic()
+                _save(checkpoint, network, optimizer, losses[: step + 1], saved - started)
+    optimizer.zero_grad()
+    network.eval()
+    return losses.cpu().numpy(), time.monotonic() - started
+
+
+def _mean(lists: list[list[Tensor]]) -> list[Tensor]:
+    total = lists[0]
+    for other in lists[1:]:
+        total = list(torch._foreach_add(total, other))
+    return list(torch._foreach_div(total, len(lists)))
+
+
+def _share_statistics(replicas: list[nn.Module]) -> None:
+    statistics = [
+        [buffer for buffer in replica.buffers() if buffer.is_floating_point()] for replica in replicas
+    ]
+    if len(replicas) > 1 and statistics[0]:
+        mean = _mean(statistics)
+        for own in statistics:
+            torch._foreach_copy_(own, mean)
+
+
+def _checked_loss(losses: Tensor, recipe: Recipe) -> float:
+    loss = losses[-CHECK_STEPS:].mean().item()
+    if not math.isfinite(loss):
+        step = int(losses.isfinite().logical_not().nonzero()[0]) + 1
+        raise MetadermError(
+            f"Training ({recipe.name}) diverged: the loss is not finite at step {step}. Lower the learning rate."
+        )
+    return loss
+
+
+def _save(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, losses: Tensor, seconds: float
+) -> None:
+    tensors = network.state_dict(prefix="network.") | {"losses": losses}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items() if value is not None}
+    save_weights(path, tensors, {"seconds": seconds})
+
+
+def _resume(
+    path: Path | None, network: nn.Module, optimizer: torch.optim.Optimizer, losses: Tensor
+) -> tuple[int, float]:
+    if path is None or not path.exists():
+        return 0, 0.0
+    try:
+        tensors, facts = load_weights(path)
+    except DamagedWeights as error:
+        note(f"{error} Training starts again.")
+        return 0, 0.0
+    network.load_state_dict(section(tensors, "network"))
+    state = {}
+    for number, weight in enumerate(optimizer.param_groups[0]["params"]):
+        if saved := section(tensors, f"optimizer.{number}"):
+            state[number] = {k: torch.empty_like(weight).copy_(v) if v.ndim else v for k, v in saved.items()}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    done = len(tensors["losses"])
+    losses[:done] = tensors["losses"]
+    note(f"Resuming training at step {done}")
+    return done, facts["seconds"]

@@ -1,0 +1,58 @@
+"""What a training recipe is."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from metaderm.backbones.encoder import Encoder
+from metaderm.bounds import Count, NonNegative, Positive, Steps
+from metaderm.training.augment import Augmentation
+from metaderm.training.batches import Batches
+
+
+def trainable(network: nn.Module) -> dict[str, Tensor]:
+    return {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+
+
+def gradient_of(loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Tensor]:
+    return torch.autograd.grad(loss, weights, materialize_grads=True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an encoder is trained on the head. Learners with equal recipes share one training."""
+
+    name: ClassVar[str] = "recipe"
+    revision: ClassVar[int] = 1
+    meta_learns: ClassVar[bool] = False  # whether all its weights, the head too, are a start for adaptation
+
+    steps: Steps = 600
+    tasks: Count = 2  # whose gradients each step averages; a CPU gives each a core
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: Positive = 3e-3
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    weight_decay: NonNegative = 0.0
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def for_ways(self, ways: int) -> Self:
+        """The recipe for tests with this many classes."""
+        return self
+
+    def head(self, width: int, classes: int) -> nn.Module:
+        """What follows the encoder in training."""
+        return nn.Identity()
+
+    def network(self, encoder: Encoder, classes: int) -> nn.Module:
+        return nn.Sequential(OrderedDict(encoder=encoder, head=self.head(len(encoder.probe()), classes)))
+
+    def loss(self, network: nn.Module, batches: Batches) -> Tensor:
+        raise NotImplementedError
+
+    def gradients(self, network: nn.Module, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
+        """One task's loss, and the direction to descend for each of the network's trainable weights."""
+        loss = self.loss(network, batches)
+        return loss, gradient_of(loss, list(trainable(network).values()))

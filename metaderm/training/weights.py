@@ -1,0 +1,63 @@
+"""Tensors on disk: safetensors with a JSON description in the header. Nothing is ever unpickled."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from metaderm.errors import MetadermError
+from metaderm.progress import note
+from metaderm.store.files import atomic, locked
+
+FORMAT = 1
+Weights = tuple[dict[str, Tensor], dict[str, Any]]  # tensors, and the facts that describe them
+
+
+class DamagedWeights(MetadermError):
+    pass
+
+
+def save_weights(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
+    dense = {
+        name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
+    with atomic(path) as partial:
+        partial.write_bytes(save(dense, {"metaderm": json.dumps({"format": FORMAT, **facts})}))
+
+
+def load_weights(path: Path) -> Weights:
+    try:
+        with safe_open(path, "pt") as file:
+            facts = json.loads((file.metadata() or {})["metaderm"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise DamagedWeights(f"{path} is damaged, or is not a metaderm model ({error}).") from error
+    if facts["format"] > FORMAT:
+        raise MetadermError(
+            f"{path} has format {facts['format']}, from a newer metaderm. Upgrade to open it."
+        )
+    return tensors, facts
+
+
+def build_once(path: Path, build: Callable[[], Weights]) -> Weights:
+    """Load the file, after building it if no process has yet."""
+    with locked(path):
+        if path.exists():
+            try:
+                return load_weights(path)
+            except DamagedWeights as error:
+                note(f"{error} It is built again.")
+        save_weights(path, *build())
+    return load_weights(path)
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors under `prefix.`, without it."""
+    return {
+        name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")
+    }
