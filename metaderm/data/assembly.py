@@ -1,16 +1,23 @@
 """From a source's table to a dataset: check the images, join groups, split the classes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from metaderm.data.copies import find_copies
 from metaderm.data.dataset import COLUMNS, Dataset
-from metaderm.data.images import stored_size
+from metaderm.data.groups import components, equal_pairs, joined
+from metaderm.data.images import bad_images, stored_size
+from metaderm.data.names import counted, some
 from metaderm.data.options import DataOptions
 from metaderm.data.pictures import STANDARD_SIZE, Pictures
-from metaderm.data.source import MASK, ORIGIN, Source
+from metaderm.data.selection import select
+from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.split import split_classes
+from metaderm.data.tables import read_table
+from metaderm.errors import MetadermError
 
 SIZE_SAMPLE = 25
 
@@ -19,28 +26,33 @@ SIZE_SAMPLE = 25
 class Assembly:
     dataset: Dataset  # of the usable images
     problems: list[str]  # one for each image that had to be left out
-    unlisted: tuple[str, ...]
+    unlisted: tuple[str, ...]  # images in the folder that no row names
 
 
 def assemble(source: Source, options: DataOptions) -> Assembly:
-    table = source.table.sort_values("id", ignore_index=True)
-    problems = [source.missing[name] for name in table["id"] if name in source.missing]
-    table = table[table[ORIGIN].notna()]
-    pictures = Pictures.of(table[ORIGIN].tolist(), source.border)
-    _, unreadable = pictures.attempt(STANDARD_SIZE)
-    usable = np.delete(np.arange(len(table)), list(unreadable))
-    table, pictures = table.iloc[usable].reset_index(drop=True), pictures.take(usable)
-    problems += unreadable.values()
-    caveats = list(source.caveats)
-    if problems or len(table) < source.full_count:
+    incomplete = source.table[ORIGIN].notna().sum() < source.full_count
+    source = select(source, options)
+    table, pictures, problems = _usable(source)
+    if table.empty:
+        raise bad_images(problems) if problems else MetadermError(f"{source.name} has no images.")
+    caveats, notes = list(source.caveats), list(source.notes)
+    if problems or incomplete:
         caveats.append("partial copy")
     if _is_reduced(pictures, source.full_side):
         caveats.append("reduced copy")
-    table["group"] = (
-        table["group"].where(table["group"] != "", table["id"]) if "group" in table else table["id"]
-    )
-    if "part" not in table:
-        table["part"] = ""
+
+    if options.groups:
+        pairs, named = _pairs_from_file(Path(options.groups), table)
+        table["group"] = joined(table["group"], pairs)
+        caveats = [*(caveat for caveat in caveats if caveat != NO_GROUP_IDS), "groups from a file"]
+        notes.append(named)
+    if options.copies == "join" or (options.copies == "auto" and (incomplete or not source.fixed_groups)):
+        pairs = find_copies(pictures)
+        table["group"] = joined(table["group"], pairs)
+        notes += _copy_notes(table, pairs)
+    if options.copies != "auto":
+        caveats.append("copies joined" if options.copies == "join" else "copies not joined")
+
     split = split_classes(source, set(table["label"]), options)
     attributes = [column for column in table.columns if column not in (*COLUMNS, ORIGIN, MASK)]
     dataset = Dataset(
@@ -55,14 +67,58 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         revision=source.revision,
         missing_groups=source.missing_groups,
         caveats=tuple(caveats),
-        notes=source.notes,
+        notes=tuple(notes),
         pictures=pictures,
-        mask_origins=[None if isinstance(m, float) else m for m in table[MASK]] if MASK in table else (),
+        mask_origins=table[MASK].tolist() if MASK in table else (),
     )
     return Assembly(dataset, problems, source.unlisted)
+
+
+def label_conflicts(table: pd.DataFrame, pairs: np.ndarray) -> list[str]:
+    """One line for each set of copies whose labels differ."""
+    photograph = components(len(table), pairs)
+    mixed = table["label"].groupby(photograph).transform("nunique").to_numpy() > 1
+    return [
+        " = ".join(f"{image} ({label})" for image, label in zip(rows["image"], rows["label"], strict=True))
+        for _, rows in table[mixed].groupby(photograph[mixed])
+    ]
+
+
+def _usable(source: Source) -> tuple[pd.DataFrame, Pictures, list[str]]:
+    """Decode every image once, at the standard size: that checks it, and fills the cache."""
+    found = source.table[ORIGIN].notna()
+    problems = [source.missing[name] for name in source.table["id"][~found] if name in source.missing]
+    table = source.table[found]
+    pictures = Pictures.of(table[ORIGIN].tolist(), source.border)
+    _, unreadable = pictures.attempt(STANDARD_SIZE)
+    usable = np.delete(np.arange(len(table)), list(unreadable))
+    return table.iloc[usable].reset_index(drop=True), pictures.take(usable), [*problems, *unreadable.values()]
 
 
 def _is_reduced(pictures: Pictures, full_side: int) -> bool:
     sample = pictures.origins[:: len(pictures.origins) // SIZE_SAMPLE + 1] if full_side else []
     sides = [min(stored_size(origin)) for origin in sample if isinstance(origin, str)]
     return bool(sides) and bool(np.median(sides) < full_side)
+
+
+def _copy_notes(table: pd.DataFrame, pairs: np.ndarray) -> list[str]:
+    if not len(pairs):
+        return []
+    notes = [f"{len(np.unique(pairs)):,} images are copies of one another; each set shares a group."]
+    if conflicts := label_conflicts(table, pairs):
+        notes.append(f"Copies with conflicting labels ({len(conflicts):,}): {some(conflicts, 3)}.")
+    return notes
+
+
+def _pairs_from_file(path: Path, table: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """The rows [P, 2] that a table of images and groups joins, and a note on how much it covered."""
+    listed = read_table(path, ("image", "group"))
+    rows = {name: row for column in ("id", "image") for row, name in enumerate(table[column])}
+    found = listed["image"].str.replace("\\", "/").map(rows)
+    if len(absent := listed["image"][found.isna()]) == len(listed):
+        raise MetadermError(
+            f"{path} names no image of this dataset, whose images are named like {table['image'].iloc[0]}."
+        )
+    pairs = found.dropna().to_numpy(int)[equal_pairs(listed["group"][found.notna()])]
+    note = f"{path} gives groups to {counted(found.nunique(), 'image')} of {len(table):,}."
+    return pairs, note + (f" Not in the dataset: {some(absent)}." if len(absent) else "")

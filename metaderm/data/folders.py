@@ -46,21 +46,23 @@ def entries(folder: str | Path) -> list[os.DirEntry]:
         raise MetadermError(f"Cannot read the folder {folder}: {error.strerror}.") from error
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+def _walk(folder: str, prefix: str, ancestors: frozenset[str], skip_closed: bool) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link to a folder above
         return
+    if skip_closed and not os.access(folder, os.R_OK | os.X_OK):
+        return
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real}, skip_closed)
         else:
             yield prefix + entry.name
 
 
-def list_files(folder: Path) -> list[str]:
+def list_files(folder: Path, skip_closed: bool = False) -> list[str]:
     """Every file under the folder, through links too, as sorted relative paths with `/`."""
     files = []
-    for file in _walk(str(folder), "", frozenset()):
+    for file in _walk(str(folder), "", frozenset(), skip_closed):
         files.append(file)
         if len(files) > MAX_FILES:
             raise MetadermError(f"{folder} holds more than {MAX_FILES:,} files, the limit for a dataset.")

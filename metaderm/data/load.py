@@ -1,26 +1,49 @@
 """Loading a dataset by name."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from metaderm.data.assembly import assemble
+import pandas as pd
+
+from metaderm.data.assembly import Assembly, assemble
 from metaderm.data.catalog import DATASETS, default_folder
+from metaderm.data.crossing import crossed
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
 from metaderm.data.images import bad_images
-from metaderm.data.options import DataOptions
-from metaderm.data.source import Source
-from metaderm.errors import unknown
+from metaderm.data.names import counted
+from metaderm.data.options import READ_BY, DataOptions
+from metaderm.data.selection import select
+from metaderm.data.source import ORIGIN, Source
+from metaderm.errors import MetadermError, unknown
+from metaderm.progress import note
 
-__all__ = ["image_files", "load_dataset"]
+__all__ = ["image_files", "labelled_images", "load_dataset"]
+
+_ADVICE = "Mend them, or add --skip-bad-images to go on without them as a partial copy."
 
 
 def load_dataset(name: str, data: str | Path | None = None, **options: Any) -> Dataset:
-    """Read a dataset, check every image, and split its classes. `options` are the fields of `DataOptions`."""
+    """Read a dataset, check every image, and split its classes.
+
+    `data` defaults to `$METADERM_DATA/NAME`, and `options` are the fields of `DataOptions`.
+    """
     chosen = data_options(**options)
-    return dataset_from(read_source(name, data, chosen), chosen)
+    return accepted(inspect_dataset(name, data, chosen), chosen)
+
+
+def labelled_images(path: str | Path, **options: Any) -> pd.DataFrame:
+    """The `path`, `image`, `label` and `group` of each image in class folders or a table. Opens no image."""
+    chosen = data_options(**options)
+    source = select(_read_source("custom", path, chosen), chosen)
+    found = source.table[ORIGIN].notna()
+    _report([source.missing[name] for name in source.table["id"][~found]], source.notes, chosen)
+    table = source.table[found].reset_index(drop=True)
+    return table[["image", "label", "group"]].assign(path=table[ORIGIN].map(Path))[
+        ["path", "image", "label", "group"]
+    ]
 
 
 def data_options(**options: Any) -> DataOptions:
@@ -30,15 +53,61 @@ def data_options(**options: Any) -> DataOptions:
     return DataOptions(**options)
 
 
-def read_source(name: str, data: str | Path | None, options: DataOptions) -> Source:
+def inspect_dataset(name: str, data: str | Path | None, options: DataOptions) -> Assembly:
+    """The dataset of the usable images, and what is wrong with the others."""
+    for option, reader in READ_BY.items():
+        if getattr(options, option) != getattr(DataOptions, option) and reader not in (
+            name,
+            options.train_on,
+        ):
+            note(f"--{option.replace('_', '-')} is for --dataset {reader}, and has no effect on {name}.")
+    if not options.train_on:
+        return assemble(_read_source(name, data, options), options)
+    test = inspect_dataset(name, data, _only(options, name, head=None, train_on=None, train_data=None))
+    own = {
+        "tail": None,
+        "where": None,
+        "label_map": None,
+        "groups": None,
+        "train_on": None,
+        "train_data": None,
+    }
+    train = inspect_dataset(options.train_on, options.train_data, _only(options, options.train_on, **own))
+    return Assembly(crossed(train.dataset, test.dataset), train.problems + test.problems, test.unlisted)
+
+
+def dataset_from(source: Source, options: DataOptions) -> Dataset:
+    if options.train_on:
+        raise MetadermError("To train on another dataset, use metaderm.data.crossing.crossed(train, test).")
+    return accepted(assemble(source, options), options)
+
+
+def accepted(assembly: Assembly, options: DataOptions) -> Dataset:
+    _report(assembly.problems, assembly.dataset.notes, options)
+    if assembly.unlisted:
+        note(
+            f"Not used, for want of a label: {counted(len(assembly.unlisted), 'image')}. `metaderm data check` lists them."
+        )
+    return assembly.dataset
+
+
+def _report(problems: list[str], notes: tuple[str, ...], options: DataOptions) -> None:
+    for line in notes:
+        note(line)
+    if problems and not options.skip_bad_images:
+        raise bad_images(problems, _ADVICE)
+    if problems:
+        note(str(bad_images(problems, "Going on without them.")))
+
+
+def _only(options: DataOptions, name: str, **changes: Any) -> DataOptions:
+    """The options without those that another dataset reads."""
+    foreign = {option: getattr(DataOptions, option) for option, reader in READ_BY.items() if reader != name}
+    return replace(options, **foreign, **changes)
+
+
+def _read_source(name: str, data: str | Path | None, options: DataOptions) -> Source:
     if name not in DATASETS:
         raise unknown("dataset", name, DATASETS)
     place = default_folder(name) if data is None else Path(data).expanduser()
     return import_module(f"metaderm.data.sources.{name.replace('-', '_')}").read(place.absolute(), options)
-
-
-def dataset_from(source: Source, options: DataOptions) -> Dataset:
-    assembly = assemble(source, options)
-    if assembly.problems and not options.skip_bad_images:
-        raise bad_images(assembly.problems)
-    return assembly.dataset

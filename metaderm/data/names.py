@@ -6,11 +6,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 _GAPS = re.compile(r"[\s_\u200b\ufeff]+")
+_LOOSE_GAP = re.compile(r"(?<!\d) | (?!\d)")
 
 
 def folded(name: str) -> str:
-    """The name without its case, spaces, underscores and Unicode form."""
-    return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+    """The name without its case, spaces, underscores and Unicode form. '1_11' and '11_1' stay apart."""
+    return _LOOSE_GAP.sub("", _GAPS.sub(" ", unicodedata.normalize("NFKC", name).casefold()))
 
 
 def comma_list(names: str | Sequence[str]) -> list[str]:

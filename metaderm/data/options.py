@@ -4,9 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from metaderm.errors import unknown
+from metaderm.errors import MetadermError, unknown
 
 CHOICES = {"copies": ("auto", "join", "ignore"), "modality": ("both", "clinical", "dermoscopic")}
+# Options that only one dataset reads.
+READ_BY = {
+    "modality": "derm7pt",
+    **dict.fromkeys(("image_column", "label_column", "group_column", "part_column", "mask_column"), "custom"),
+    **dict.fromkeys(("sheet", "image_root"), "custom"),
+}
 
 
 def _option(text: str, default: Any = None) -> Any:
@@ -40,6 +46,8 @@ class DataOptions:
     image_root: Path | None = _option("custom: the folder of images, if not the table's.")
 
     def __post_init__(self) -> None:
+        if self.train_data and not self.train_on:
+            raise MetadermError("--train-data needs --train-on, the name of that dataset.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise unknown(f"--{name}", getattr(self, name), choices)

@@ -1,11 +1,12 @@
 """What a source hands over: a table, and what is known about it before any image is opened."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import pandas as pd
 
 # Columns that are not kept in the dataset's table. Each holds an absolute path or an array.
 ORIGIN, MASK = "_origin", "_mask"
+NO_GROUP_IDS = "no group ids"
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,10 +14,13 @@ class Source:
     """`table` has `id`, `image`, `label` and ORIGIN, and may have `group`, `part`, MASK and attributes.
 
     A row whose image was not found keeps its place, with ORIGIN None and the cause in `missing`.
+    The index holds row numbers for messages, and may repeat.
     """
 
     name: str
     table: pd.DataFrame
+    _: KW_ONLY
+    cells: pd.DataFrame | None = None  # each row as the user wrote it, so that filters use their columns
     head: tuple[str, ...] = ()  # with `tail`, the published split; else the rarest classes are the tail
     tail: tuple[str, ...] = ()
     split_rule: str = ""

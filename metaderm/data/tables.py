@@ -37,15 +37,22 @@ def find_column(table: pd.DataFrame, name: str) -> str:
 
 
 def read_table(
-    path: str | Path, required: Sequence[str] = (), optional: Sequence[str] = (), sheet: str | None = None
+    path: str | Path,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    sheet: str | None = None,
+    hints: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read a table whose cells all stay text, stripped, with '' for an empty one.
 
     The index holds each row's number in the file, for messages. Title rows and empty rows are passed over.
     A column that matches a name in `required` or `optional`, in any case or spacing, takes that name.
+    `hints` are more names by which to know the header; such columns keep their spelling.
     """
     path = Path(path).expanduser()
-    names = {column_key(name): name for name in (*optional, *required)}
+    names = dict.fromkeys(map(column_key, hints), "") | {
+        column_key(name): name for name in (*optional, *required)
+    }
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MetadermError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a table.")
@@ -157,7 +164,7 @@ def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
                     "Put a value that holds the separator in double quotes."
                 )
             cells[:] = cells[:width] + [""] * (width - len(cells))
-    columns = [names.get(column_key(cell), cell or f"column {at + 1}") for at, cell in enumerate(header)]
+    columns = [names.get(column_key(cell)) or cell or f"column {at + 1}" for at, cell in enumerate(header)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise MetadermError(f"{path} has more than one column called {some(repeated)}.")
     table = pd.DataFrame([cells for _, cells in body], [line for line, _ in body], columns, dtype=object)

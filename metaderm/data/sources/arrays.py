@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaderm.data.source import MASK, ORIGIN, Source
+from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.errors import MetadermError
 
 Arrays = np.ndarray | Sequence[np.ndarray]
@@ -48,7 +48,7 @@ def from_arrays(
     for row in table.index[table["label"] == ""]:
         raise MetadermError(f"Image {row} has no label.")
     if groups is None:
-        return Source(name, table, caveats=("no group ids",))
+        return Source(name, table, caveats=(NO_GROUP_IDS,))
     return Source(name, table.assign(group=as_text(groups)))
 
 

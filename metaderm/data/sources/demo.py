@@ -13,7 +13,7 @@ from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import cached_rows
 
-REVISION = 1
+REVISION = 2
 SIZE = 64
 _Y, _X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j].astype(np.float32)
 
@@ -24,29 +24,29 @@ class Kind:
 
     lesions: int
     redness: float  # 0 is brown, 1 is red
-    stripes: float = 0
-    dots: float = 0
-    rim: float = 0  # a dark edge round a pale centre
-    lobes: float = 0
-    blur: float = 0
+    stripes: bool = False
+    dots: bool = False
+    rim: bool = False  # a dark edge round a pale centre
+    lobes: bool = False
+    blur: bool = False
 
 
 HEAD = {
     "plain": Kind(130, 0.35),
-    "striped": Kind(90, 0.55, stripes=1),
-    "dotted": Kind(70, 0.40, dots=1),
-    "ringed": Kind(60, 0.60, rim=1),
-    "lobed": Kind(50, 0.45, lobes=1),
-    "hazy": Kind(45, 0.65, blur=1),
-    "dotted-striped": Kind(40, 0.50, stripes=1, dots=1),
-    "hazy-lobed": Kind(36, 0.30, lobes=1, blur=1),
+    "striped": Kind(90, 0.55, stripes=True),
+    "dotted": Kind(70, 0.40, dots=True),
+    "ringed": Kind(60, 0.60, rim=True),
+    "lobed": Kind(50, 0.45, lobes=True),
+    "hazy": Kind(45, 0.65, blur=True),
+    "dotted-striped": Kind(40, 0.50, stripes=True, dots=True),
+    "hazy-lobed": Kind(36, 0.30, lobes=True, blur=True),
 }
 TAIL = {
-    "dotted-ringed": Kind(30, 0.62, dots=1, rim=1),
-    "striped-lobed": Kind(28, 0.25, stripes=1, lobes=1),
-    "hazy-dotted": Kind(26, 0.38, dots=1, blur=1),
-    "ringed-lobed": Kind(24, 0.50, rim=1, lobes=1),
-    "hazy-striped": Kind(22, 0.75, stripes=1, blur=1),
+    "dotted-ringed": Kind(30, 0.62, dots=True, rim=True),
+    "striped-lobed": Kind(28, 0.25, stripes=True, lobes=True),
+    "hazy-dotted": Kind(26, 0.38, dots=True, blur=True),
+    "ringed-lobed": Kind(24, 0.50, rim=True, lobes=True),
+    "hazy-striped": Kind(22, 0.75, stripes=True, blur=True),
 }
 
 
@@ -63,7 +63,15 @@ def read(place: Path, options: DataOptions) -> Source:
     table = array_table(drawn[..., :3], [lesions[lesion] for lesion, _ in shots], drawn[..., 3], "demo-")
     table["group"] = [f"lesion-{lesion:04d}" for lesion, _ in shots]
     rule = f"the {len(HEAD)} largest classes are the head and the {len(TAIL)} smallest the tail"
-    return Source("demo", table, tuple(HEAD), tuple(TAIL), rule, revision=REVISION, caveats=("synthetic",))
+    return Source(
+        "demo",
+        table,
+        head=tuple(HEAD),
+        tail=tuple(TAIL),
+        split_rule=rule,
+        revision=REVISION,
+        caveats=("synthetic",),
+    )
 
 
 def _photograph(kind: Kind, lesion: int, shot: int) -> np.ndarray:
@@ -73,8 +81,9 @@ def _photograph(kind: Kind, lesion: int, shot: int) -> np.ndarray:
     points = ((_X - shift[0]) + 1j * (_Y - shift[1])) * np.exp(1j * turn) / zoom
     points = (points.real * body.uniform(0.85, 1.15) + 1j * points.imag).astype(np.complex64)
 
-    def strength(trait: float) -> float:
-        return trait * body.uniform(0.45, 1.1) + body.uniform(0, 0.2)
+    def strength(trait: bool) -> float:
+        # The ranges overlap: some lesions barely show their class's trait, and others show a foreign one.
+        return body.uniform(0.15, 0.9) if trait else body.uniform(0, 0.38)
 
     angle = np.angle(points)
     outline = 1 + 0.3 * strength(kind.lobes) * np.sin(int(body.integers(4, 7)) * angle)
@@ -90,7 +99,7 @@ def _photograph(kind: Kind, lesion: int, shot: int) -> np.ndarray:
 
     redness = np.clip(kind.redness + body.normal(0, 0.17), 0, 1)
     absorbed = (1 - redness) * np.array([0.62, 0.74, 0.80]) + redness * np.array([0.22, 0.80, 0.62])
-    skin = np.array([228, 184, 162]) * body.uniform(0.9, 1.05) * camera.normal(1, 0.012, 3)
+    skin = np.array([228, 184, 162]) * body.uniform(0.92, 1.04) * camera.normal(1, 0.012, 3)
     light = 1 + camera.normal(0, 0.04) * _X + camera.normal(0, 0.04) * _Y
     colour = (
         skin * light[..., None] * np.exp(-(cover * pigment * body.uniform(0.8, 1.2))[..., None] * absorbed)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from metaderm.data.folders import nearest, only, stem
 from metaderm.data.options import DataOptions
-from metaderm.data.source import MASK, Source
+from metaderm.data.source import MASK, NO_GROUP_IDS, Source
 from metaderm.data.sources.published import (
     files_under,
     images_by_stem,
@@ -59,16 +59,16 @@ def read(place: Path, options: DataOptions) -> Source:
     return Source(
         "isic2018",
         table,
-        HEAD,
-        TAIL,
-        "Mahajan et al. (2020): the 4 largest classes are the head and the 3 smallest the tail",
+        head=HEAD,
+        tail=TAIL,
+        split_rule="Mahajan et al. (2020): the 4 largest classes are the head and the 3 smallest the tail",
         missing_groups=(
             f"{ungrouped:,} ISIC images have no lesion id, so photographs of one lesion cannot be kept apart. "
             f"Put the complete {GROUPINGS} or {METADATA[0]} in the data folder, or use --protocol imagewise."
             if ungrouped
             else ""
         ),
-        caveats=("no group ids",) if ungrouped else (),
+        caveats=(NO_GROUP_IDS,) if ungrouped else (),
         missing=missing_files("isic2018", table, path, place),
         unlisted=tuple(sorted(images.values())),
         full_count=10_015,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from metaderm.data.folders import nearest, only
 from metaderm.data.options import DataOptions
-from metaderm.data.source import Source
+from metaderm.data.source import NO_GROUP_IDS, Source
 from metaderm.data.sources.arrays import array_table
 from metaderm.data.sources.published import not_found
 from metaderm.errors import MetadermError
@@ -40,10 +40,18 @@ def read(place: Path, options: DataOptions) -> Source:
     table = pd.concat(tables, ignore_index=True)
     train, validation, test = (tuple(sorted(set(part["label"]))) for part in tables)
     if not (train and test) or len(train + validation + test) > table["label"].nunique():
-        return Source("medmnist", table, caveats=("no group ids",))
+        return Source("medmnist", table, caveats=(NO_GROUP_IDS,))
     # The parts divide the classes here, so they cannot also divide each class's images.
     rule = "the file's train classes are the head and its test classes the tail"
-    return Source("medmnist", table.assign(part=""), train, test, rule, validation, caveats=("no group ids",))
+    return Source(
+        "medmnist",
+        table.assign(part=""),
+        head=train,
+        tail=test,
+        split_rule=rule,
+        validation=validation,
+        caveats=(NO_GROUP_IDS,),
+    )
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

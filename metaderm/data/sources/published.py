@@ -14,7 +14,13 @@ from metaderm.errors import MetadermError
 
 
 def not_found(name: str, place: Path, what: str) -> MetadermError:
-    state = f"{place} holds no {what}" if place.is_dir() else f"{place} is not a folder"
+    state = (
+        f"{place} holds no {what}"
+        if place.is_dir()
+        else f"{place} is not a folder"
+        if place.exists()
+        else f"{place} does not exist"
+    )
     return MetadermError(f"Cannot find {name}: {state}. {how_to_get(name, place)}")
 
 
@@ -37,12 +43,17 @@ def with_files(table: pd.DataFrame, files: list[str | None], place: Path) -> pd.
     return table.assign(image=[file or "" for file in files], **{ORIGIN: origins})
 
 
-def missing_files(name: str, table: pd.DataFrame, path: Path, place: Path) -> dict[str, str]:
+def missing_files(
+    name: str, table: pd.DataFrame, path: Path, place: Path, shown: pd.Series | None = None
+) -> dict[str, str]:
     """The problem of each row without a file, by id. No file at all is another kind of mistake."""
-    absent = table["id"][table[ORIGIN].isna()]
+    absent = table.assign(shown=table["id"] if shown is None else shown)[table[ORIGIN].isna().to_numpy()]
     if len(absent) == len(table):
         raise not_found(name, place, f"image that {path.name} lists")
-    return {image: f"{image}: the file is missing ({path.name}, row {row})" for row, image in absent.items()}
+    return {
+        image: f"{file}: the file is missing ({path.name}, row {row})"
+        for row, image, file in absent[["id", "shown"]].itertuples()
+    }
 
 
 def require_filled(table: pd.DataFrame, column: str, path: Path, unique: bool = False) -> None:

@@ -1,0 +1,33 @@
+"""Making labels agree: one spelling for each, then the user's label map."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from metaderm.data.names import folded
+from metaderm.data.tables import read_table
+from metaderm.errors import MetadermError, unknown
+
+
+def one_spelling(labels: Iterable[str]) -> dict[str, str]:
+    """Each label's commonest spelling, among those that differ only in case or spacing."""
+    counts = Counter(labels)
+    chosen: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        chosen.setdefault(folded(label), label)
+    return {label: chosen[folded(label)] for label in counts}
+
+
+def read_label_map(path: Path, labels: Iterable[str]) -> dict[str, str]:
+    """The new name of each label; empty for one that is dropped. Labels that the map omits stay."""
+    table = read_table(path, ("from", "to"))
+    known = {folded(label): label for label in labels}
+    targets: dict[str, str] = {}
+    for row, old, new in zip(table.index, table["from"], table["to"], strict=True):
+        if folded(old) not in known:
+            raise MetadermError(f"{path}, row {row}: {unknown('label', old, known.values())}")
+        if folded(targets.setdefault(folded(old), new)) != folded(new):
+            raise MetadermError(f"{path}, row {row}: {old!r} is mapped twice, to different labels.")
+    renamed = {label: targets.get(key, label) for key, label in known.items()}
+    spelling = one_spelling(renamed.values())
+    return {label: spelling[new] for label, new in renamed.items()}

@@ -1,0 +1,62 @@
+"""A user's images in one folder for each class."""
+
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+
+from metaderm.data.folders import entries, is_image, list_files
+from metaderm.data.names import folded, some
+from metaderm.data.options import DataOptions
+from metaderm.data.source import NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.sources.columns import PARTS
+from metaderm.data.sources.published import not_found
+from metaderm.errors import MetadermError
+
+
+def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> Source:
+    """Read [PART/]CLASS/[GROUP/]IMAGE, perhaps inside the single folder that an archive unpacks to."""
+    files = list_files(place)
+    loose = tuple(file for file in files if is_image(file) and "/" not in file)
+    images = [file for file in files if is_image(file) and "/" in file]
+    if not images:
+        raise not_found(
+            "custom", place, " ".join(["class folders with images, and no table of labels.", *notes])[:-1]
+        )
+    folders = [
+        [unicodedata.normalize("NFC", name).strip() for name in image.split("/")[:-1]] for image in images
+    ]
+    parts = [""] * len(images)
+    while all(len(path) > 1 for path in folders):
+        top = {path[0] for path in folders}
+        if all(PARTS.get(folded(name)) for name in top):
+            parts = [PARTS[folded(path[0])] for path in folders]
+        elif len(top) > 1:
+            break
+        folders = [path[1:] for path in folders]
+    labels = [path[0] for path in folders]
+    if len(set(labels)) < 2 or all(PARTS.get(folded(label)) for label in set(labels)):
+        found = f"{place} needs a folder for each of 2 or more classes, or a table of labels. It has {some(sorted(set(labels)))}."
+        raise MetadermError(" ".join([found, *notes]))
+
+    inner = [path[1] if len(path) > 1 else "" for path in folders]
+    if all(folded(name) in PARTS for name in set(inner)):
+        parts = [PARTS[folded(name)] or part for name, part in zip(inner, parts, strict=True)]
+        inner = [path[2] if len(path) > 2 else "" for path in folders]
+    # One folder that every class has, such as 'images', is no patient.
+    if len(set(inner)) == 1 or (options.group_column or "").lower() == "none":
+        inner = [""] * len(images)
+    if any(inner):
+        notes.append(
+            f"Folders inside the classes are read as groups, by name: {some(sorted(set(inner) - {''}), 3)}. "
+            "If they are not patients or visits, add --group-column none."
+        )
+    if others := [file for file in files if "/" in file and not is_image(file)]:
+        notes.append(f"Not images, by their names: {some(others)}.")
+    tops = {image.partition("/")[0] for image in images}
+    if empty := sorted(entry.name for entry in entries(place) if entry.is_dir() and entry.name not in tops):
+        notes.append(f"Folders without images: {some(empty)}.")
+    columns = {"id": images, "image": images, "label": labels, "group": inner, "part": parts}
+    table = pd.DataFrame(columns | {ORIGIN: [f"{place}/{image}" for image in images]}, dtype=object)
+    caveats = () if any(inner) else (NO_GROUP_IDS,)
+    return Source("custom", table, caveats=caveats, notes=tuple(notes), unlisted=loose, fixed_groups=False)

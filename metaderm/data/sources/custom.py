@@ -1,0 +1,153 @@
+"""A user's own images: a table of images and labels, or class folders."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from metaderm.data.dataset import COLUMNS
+from metaderm.data.folders import entries
+from metaderm.data.locator import Locator, NotLocated
+from metaderm.data.names import counted, folded, some
+from metaderm.data.options import DataOptions
+from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.sources.arrays import as_text
+from metaderm.data.sources.class_folders import read_class_folders
+from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
+from metaderm.data.sources.published import not_found
+from metaderm.data.tables import TABLE_SUFFIXES, read_table
+from metaderm.errors import MetadermError
+
+
+def read(place: Path, options: DataOptions) -> Source:
+    if place.is_file():
+        return _from_cells("custom", _read(place, options), place.parent, options, str(place))
+    if not place.is_dir():
+        raise not_found("custom", place, "")
+    tables, notes = {}, []
+    for path in sorted(
+        Path(entry.path) for entry in entries(place) if entry.name.lower().endswith(TABLE_SUFFIXES)
+    ):
+        cells = _read(path, options)
+        if all(candidates(cells, role, options) for role in ("image", "label")):
+            tables[path] = cells
+        else:
+            notes.append(f"{path.name} is not used: name its columns with --image-column and --label-column.")
+    if len(tables) > 1:
+        raise MetadermError(
+            f"{place} holds several tables: {some(path.name for path in tables)}. Name one with --data."
+        )
+    for path, cells in tables.items():
+        return _from_cells("custom", cells, place, options, str(path))
+    for role in ("image", "label", "group", "part", "mask"):
+        if (getattr(options, f"{role}_column") or "none").lower() != "none":
+            raise MetadermError(
+                " ".join([f"--{role}-column needs a table, and {place} holds no usable one.", *notes])
+            )
+    return read_class_folders(place, options, notes)
+
+
+def from_frame(name: str, frame: pd.DataFrame, root: Path, options: DataOptions) -> Source:
+    if frame.columns.has_duplicates:
+        raise MetadermError(
+            f"The DataFrame repeats a column: {some(frame.columns[frame.columns.duplicated()])}."
+        )
+    cells = pd.DataFrame({str(column): as_text(frame[column]) for column in frame.columns}, dtype=object)
+    return _from_cells(name, cells, root, options, "The DataFrame")
+
+
+def _read(path: Path, options: DataOptions) -> pd.DataFrame:
+    return read_table(path, sheet=options.sheet, hints=header_names(options))
+
+
+def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions, where: str) -> Source:
+    columns = choose_columns(cells, options, where)
+    if cells.empty:
+        raise MetadermError(f"{where} has no rows.")
+    root = Path(os.path.normpath(Path(options.image_root or root).expanduser().absolute()))
+    if not root.is_dir():
+        raise MetadermError(f"The image root {root} is not a folder.")
+    locator = Locator(root, [*cells[columns.image], *(cells[columns.mask] if columns.mask else ())])
+    files, missing = _files(cells, columns.image, columns.mask, locator)
+    if files[ORIGIN].isna().all():
+        raise MetadermError(
+            f"{where}: no image of column {columns.image!r} was found under {root}, such as "
+            f"{next(iter(missing.values()))}. Name their folder with --image-root."
+        )
+    cells = cells.loc[files.index]
+
+    roles = {role: column for role, column in asdict(columns).items() if column}
+    notes = [f"{where}: " + ", ".join(f"the {role} is {column!r}" for role, column in roles.items()) + "."]
+    table = files.assign(label=cells[columns.label])
+    if columns.group:
+        groups = _groups(cells[columns.group], notes)
+        table["group"] = groups.where(groups != "", files["group"].to_numpy())
+    if columns.part:
+        table["part"] = _parts(cells[columns.part], where)
+    for column in cells.columns.difference(list(roles.values()), sort=False):
+        table[f"{column} (table)" if column in (*COLUMNS, ORIGIN, MASK) else column] = cells[column]
+    return Source(
+        name,
+        table,
+        cells=cells,
+        caveats=() if (table["group"] != "").any() else (NO_GROUP_IDS,),
+        notes=tuple(notes),
+        missing=missing,
+        unlisted=locator.unlisted(
+            [*files["image"], *(os.path.relpath(mask, root) for mask in files[MASK] if mask)]
+        ),
+        fixed_groups=False,
+    )
+
+
+def _files(
+    cells: pd.DataFrame, images: str, masks: str | None, locator: Locator
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """One row for each file that the table names, and the problem of each row that names none."""
+    records: list[tuple[int, str, str, str | None, str | None]] = []
+    missing = {}
+    for row, cell, mask_cell in zip(
+        cells.index, cells[images], cells[masks] if masks else [""] * len(cells), strict=True
+    ):
+        subject, mask = cell, None
+        try:
+            target, files = locator.find(cell)
+            if mask_cell:
+                subject = f"{mask_cell}, the mask of {cell}"
+                mask_target, mask_files = locator.find(mask_cell, mask=True)
+                if files != [target] or mask_files != [mask_target]:
+                    raise NotLocated("a mask and its image must each be one file")
+                mask = str(locator.root / mask_target)
+        except NotLocated as cause:
+            name = f"{cell} (row {row})"
+            missing[name] = f"{subject or 'an empty cell'}: {cause} (row {row})"
+            records.append((row, name, "", None, None))
+            continue
+        visit = "" if files == [target] else f"{target}/"
+        records += [(row, file, visit, str(locator.root / file), mask) for file in files]
+    table = pd.DataFrame(records, columns=["row", "id", "group", ORIGIN, MASK], dtype=object).set_index("row")
+    return table.assign(image=table["id"]), missing
+
+
+def _groups(cells: pd.Series, notes: list[str]) -> pd.Series:
+    """Ids that differ only in case or spaces are one group: joining too much cannot leak."""
+    spelled: dict[str, str] = {}
+    spelling = {
+        cell: spelled.setdefault("".join(cell.casefold().split()), cell) for cell in sorted(set(cells))
+    }
+    if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:
+        notes.append(f"Group ids that differ only in case or spacing are one group: read {some(merged)}.")
+    if empty := cells.index[cells == ""].nunique():
+        notes.append(f"{cells.name!r} is empty in {counted(empty, 'row')}; each is a group of its own.")
+    return cells.map(spelling)
+
+
+def _parts(cells: pd.Series, where: str) -> pd.Series:
+    for row, cell in cells.drop_duplicates().items():
+        if folded(cell) not in PARTS:
+            raise MetadermError(
+                f"{where}, row {row}: {cells.name} is {cell!r}, not train, validation or test. "
+                "If the column is something else, add --part-column none."
+            )
+    return cells.map({cell: PARTS[folded(cell)] for cell in cells.unique()})
