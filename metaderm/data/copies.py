@@ -14,13 +14,14 @@ from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import Rows, cached_rows
 
-REVISION = 1
+REVISION = 2
 SIDE = 16
 BANDS = 48
 BAND_PAIRS = 12  # a band is this many coefficients and their mirror images across the diagonal
 NEIGHBOURS = 16  # compared within a bucket, so that a crowded one costs no more than linear time
 MAX_DISTANCE = 52  # bits
 MIN_CORRELATION = 0.7
+MIN_FLAT_CORRELATION = 0.95  # drawings and cut-outs on a plain ground correlate by their outline alone
 CHUNK = 2048
 POSES = [(swap, down, across) for swap in (False, True) for down in (1, -1) for across in (1, -1)]
 
@@ -55,7 +56,7 @@ def near_pairs(pixels: Rows) -> np.ndarray:
         close = distances.min(1) <= MAX_DISTANCE
         if close.any():
             chunk, poses = chunk[close], distances.argmin(1)[close]
-            pairs.append(chunk[_correlations(pixels, chunk, poses) >= MIN_CORRELATION])
+            pairs.append(chunk[_same_detail(pixels, chunk, poses)])
     return np.concatenate([np.empty((0, 2), int), *pairs])
 
 
@@ -103,28 +104,28 @@ def _candidates(bits: np.ndarray) -> np.ndarray:
     return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), count))
 
 
-def _correlations(pixels: Rows, pairs: np.ndarray, poses: np.ndarray) -> np.ndarray:
-    """The correlation of each pair's fine detail [P], with the second image in the given pose."""
-    first, second = _detail(pixels[pairs[:, 0]]), _detail(pixels[pairs[:, 1]])
+def _same_detail(pixels: Rows, pairs: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """Whether each pair's fine detail correlates [P], with the second image in the given pose."""
+    first, second = _laplacian(pixels[pairs[:, 0]]), _laplacian(pixels[pairs[:, 1]])
     for index, (swap, down, across) in enumerate(POSES):
         images = second[poses == index]
         second[poses == index] = (images.swapaxes(1, 2) if swap else images)[:, ::down, ::across]
-    return (first * second).sum((1, 2))
+    flat = (np.maximum(np.abs(first), np.abs(second)) < 0.1).mean((1, 2)) > 1 / 3
+    correlations = (_unit(first) * _unit(second)).sum((1, 2))
+    return correlations >= np.where(flat, MIN_FLAT_CORRELATION, MIN_CORRELATION)
 
 
-def _detail(pixels: np.ndarray) -> np.ndarray:
-    """A band-pass of unit length [N, 30, 30]; zero for a blank image."""
+def _laplacian(pixels: np.ndarray) -> np.ndarray:
+    """Fine detail at half the size, in grey levels [N, 30, 30]."""
     half = STANDARD_SIZE // 2
     grey = _grey(pixels).reshape(-1, half, 2, half, 2).mean((2, 4))
-    detail = (
-        4 * grey[:, 1:-1, 1:-1]
-        - grey[:, :-2, 1:-1]
-        - grey[:, 2:, 1:-1]
-        - grey[:, 1:-1, :-2]
-        - grey[:, 1:-1, 2:]
-    )
+    around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
+    return 4 * grey[:, 1:-1, 1:-1] - around
+
+
+def _unit(detail: np.ndarray) -> np.ndarray:
+    """Centred and of length 1, or of length 0 for a blank image."""
     # Without this limit, the strong edge of a shared frame or watermark would outweigh the skin.
-    limit = 2 * np.median(np.abs(detail), axis=(1, 2), keepdims=True) + 2
-    detail = np.tanh(detail / limit)
+    detail = np.tanh(detail / (2 * np.median(np.abs(detail), axis=(1, 2), keepdims=True) + 2))
     detail -= detail.mean((1, 2), keepdims=True)
     return detail / np.maximum(np.linalg.norm(detail, axis=(1, 2), keepdims=True), 1)

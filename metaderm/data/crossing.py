@@ -28,7 +28,8 @@ def crossed(train: Dataset, test: Dataset) -> Dataset:
     head = train.table.iloc[head_rows]
     head = head.assign(**{column: "train:" + head[column] for column in ("id", "image", "group")})
     removed = [f"{label} (as {', '.join(others)})" for label, others in shared.items() if others]
-    removal = f"removed from the head as shared: {counted(len(removed), 'class')}, {counted(int(leaking.sum()), 'image')}"
+    counts = f"{counted(len(removed), 'class')} and {counted(int(leaking.sum()), 'image')}"
+    removal = f"{counts} that they share left out of the head"
     detail = f"{removal}{': ' if removed else ''}{'; '.join(removed)}"
     if head["label"].nunique() < 2:
         raise MetadermError(f"Fewer than 2 classes of {train.name} are left to train on; {detail}.")
@@ -46,7 +47,8 @@ def crossed(train: Dataset, test: Dataset) -> Dataset:
         name=f"{test.name}-from-{train.name}",
         table=table.reset_index(drop=True),
         head=classes,
-        split_rule=f"head of {train.name} ({train.split_rule}); tail of {test.name} ({test.split_rule}); {removal}",
+        split_rule=f"head of {train.name} ({train.split_rule}); tail of {test.name} ({test.split_rule}); "
+        + removal,
         validation=(),
         families={label: train.families[label] for label in classes if label in train.families},
         missing_groups=test.missing_groups or train.missing_groups,

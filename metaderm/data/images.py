@@ -50,7 +50,7 @@ def bad_images(problems: Sequence[str], advice: str = "") -> MetadermError:
 
 
 def read_image(path: str | Path, size: int, border: float = 0) -> np.ndarray:
-    """The image as sRGB, uint8 [size, size, 3]. `border` is cut off all round, as a share of the short side."""
+    """The image as sRGB, uint8 [size, size, 3]. Cuts off `border`, a share of the short side."""
 
     def decode(image: Image.Image) -> Image.Image:
         least = round(size / (1 - 2 * border))

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+import pandas as pd
+
 from metaderm.data.names import folded
-from metaderm.data.tables import read_table
+from metaderm.data.tables import read_table, write_table
 from metaderm.errors import MetadermError, unknown
 
 
@@ -31,3 +33,12 @@ def read_label_map(path: Path, labels: Iterable[str]) -> dict[str, str]:
     renamed = {label: targets.get(key, label) for key, label in known.items()}
     spelling = one_spelling(renamed.values())
     return {label: spelling[new] for label, new in renamed.items()}
+
+
+def write_label_map(counts: dict[str, int], path: Path) -> None:
+    """A label map that changes nothing yet, to edit."""
+    if path.exists():
+        raise MetadermError(f"{path} exists, and may hold your edits. Name a new file.")
+    write_table(
+        pd.DataFrame({"from": list(counts), "to": list(counts), "images": list(counts.values())}), path
+    )

@@ -85,9 +85,7 @@ def dataset_from(source: Source, options: DataOptions) -> Dataset:
 def accepted(assembly: Assembly, options: DataOptions) -> Dataset:
     _report(assembly.problems, assembly.dataset.notes, options)
     if assembly.unlisted:
-        note(
-            f"Not used, for want of a label: {counted(len(assembly.unlisted), 'image')}. `metaderm data check` lists them."
-        )
+        note(f"No label, so not used: {counted(len(assembly.unlisted), 'image')}. See `metaderm data check`.")
     return assembly.dataset
 
 

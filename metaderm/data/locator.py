@@ -39,7 +39,7 @@ class Locator:
         self.root = root
         absolute = [path for cell in cells if _ABSOLUTE.match(path := _clean(cell))]
         # Paths written on another machine are matched below the folder that they share.
-        self._elsewhere = os.path.commonprefix(absolute).rpartition("/")[0] + "/"
+        self._elsewhere = "/".join(os.path.commonprefix([path.split("/")[:-1] for path in absolute])) + "/"  # noqa: RUF071 - of lists
 
     @cached_property
     def images(self) -> list[str]:
@@ -104,5 +104,6 @@ class Locator:
         return (name, inside) if inside else None
 
     def unlisted(self, used: Iterable[str]) -> tuple[str, ...]:
-        """Images under the root that no cell named. None if no cell needed a look at the root."""
-        return tuple(sorted(set(self.images).difference(used))) if "images" in vars(self) else ()
+        """Images under the root that no cell named, masks aside. Empty if all paths were absolute."""
+        others = set(self.images).difference(used) if "images" in vars(self) else ()
+        return tuple(sorted(image for image in others if not _MASK_FOLDER.search(image)))

@@ -29,3 +29,8 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a name cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

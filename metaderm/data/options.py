@@ -1,5 +1,7 @@
 """The options that say how a dataset is read. Imports nothing heavy: `--help` reads them."""
 
+# ruff: noqa: RUF009 - `_option` returns a dataclass field
+
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

@@ -66,7 +66,8 @@ def _relabelled(source: Source, names: dict[str, str]) -> Source:
     families = joined(
         [source.families[label] for label in kept], equal_pairs([names[label] for label in kept])
     )
-    note = f"The label map relabels {counted(int((new != old)[~dropped].sum()), 'image')} and drops {dropped.sum():,}."
+    changed = int((new != old)[~dropped].sum())
+    note = f"The label map relabels {counted(changed, 'image')} and drops {dropped.sum():,}."
     return replace(
         source,
         table=source.table.assign(label=new)[~dropped],

@@ -73,12 +73,16 @@ def read_table(
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write CSV in which no text is a spreadsheet formula. `read_table` gives the text back."""
+    write_text(path, csv_text(table))
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV in which no text is a spreadsheet formula. `read_table` gives the text back."""
 
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    write_text(path, table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
+    return table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
 def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:

@@ -36,8 +36,8 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
         folders = [path[1:] for path in folders]
     labels = [path[0] for path in folders]
     if len(set(labels)) < 2 or all(PARTS.get(folded(label)) for label in set(labels)):
-        found = f"{place} needs a folder for each of 2 or more classes, or a table of labels. It has {some(sorted(set(labels)))}."
-        raise MetadermError(" ".join([found, *notes]))
+        needed = f"{place} needs a table of labels, or a folder for each of 2 or more classes."
+        raise MetadermError(" ".join([needed, f"It has: {some(sorted(set(labels)))}.", *notes]))
 
     inner = [path[1] if len(path) > 1 else "" for path in folders]
     if all(folded(name) in PARTS for name in set(inner)):

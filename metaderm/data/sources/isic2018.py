@@ -63,7 +63,7 @@ def read(place: Path, options: DataOptions) -> Source:
         tail=TAIL,
         split_rule="Mahajan et al. (2020): the 4 largest classes are the head and the 3 smallest the tail",
         missing_groups=(
-            f"{ungrouped:,} ISIC images have no lesion id, so photographs of one lesion cannot be kept apart. "
+            f"{ungrouped:,} ISIC images have no lesion id, so a lesion could be support and query. "
             f"Put the complete {GROUPINGS} or {METADATA[0]} in the data folder, or use --protocol imagewise."
             if ungrouped
             else ""

@@ -34,7 +34,8 @@ def images_by_stem(files: list[str]) -> dict[str, str]:
     """Images by their lower-case stem. Where a copy holds an image twice, the fuller folder's is used."""
     images = [(file.rpartition("/")[0], file) for file in files if is_image(file)]
     sizes = Counter(folder for folder, _ in images)
-    return {stem(file).lower(): file for _, file in reversed(sorted(images, key=lambda i: -sizes[i[0]]))}
+    images.sort(key=lambda image: -sizes[image[0]])
+    return {stem(file).lower(): file for _, file in reversed(images)}
 
 
 def with_files(table: pd.DataFrame, files: list[str | None], place: Path) -> pd.DataFrame:

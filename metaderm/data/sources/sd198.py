@@ -77,14 +77,14 @@ def groups(ids: list[str]) -> np.ndarray:
     """SD-198 has no patient ids, so groups come from the file names, given as CLASS/STEM.
 
     One serial number is one photograph, in whichever class. Consecutive numbers in a class are usually one
-    patient. Names such as 477797-1 and 477797-3 are one case.
+    patient. Any other name is a group of its own.
     """
     names, serials = [], {}
     for row, name in enumerate(ids):
         label, _, file = name.partition("/")
         if serial := _SERIAL.match(file):
             serials[label, int(serial[1])] = row
-        names.append(serial[1] if serial else f"{label}/{file.partition('-')[0]}")
+        names.append(serial[1] if serial else name)
     pairs = [
         (row, serials[label, number + 1])
         for (label, number), row in serials.items()

@@ -1,0 +1,122 @@
+"""Downloading a public dataset. Nothing appears under its real name until it is whole and checked."""
+
+import shutil
+import zipfile
+import zlib
+from pathlib import Path, PureWindowsPath
+
+import requests
+
+from metaderm.data.catalog import DATASETS, default_folder, how_to_get
+from metaderm.data.sources.isic2018 import GROUPINGS, TRUTH
+from metaderm.data.tables import read_table
+from metaderm.errors import MetadermError, unknown
+from metaderm.progress import note, progress
+from metaderm.store.files import locked, write_text
+
+ISIC_URL = "https://isic-challenge-data.s3.amazonaws.com/2018/"
+# Each archive, and a pattern that something inside it must match.
+ISIC_ARCHIVES = {
+    "ISIC2018_Task3_Training_GroundTruth.zip": TRUTH,
+    "ISIC2018_Task3_Training_Input.zip": "*.jpg",
+}
+ISIC_TERMS = "ISIC 2018 is CC BY-NC 4.0: credit Tschandl et al. (2018) and Codella et al. (2019)."
+MAX_BYTES = 8 << 30
+ATTEMPTS = 4
+TIMEOUT = 30  # seconds of silence
+
+
+def fetch_dataset(name: str, data: str | Path | None = None, url: str = ISIC_URL) -> str:
+    """Download a dataset into `data` and say where it is; or say how to get one that cannot be downloaded."""
+    if name not in DATASETS:
+        raise unknown("dataset", name, DATASETS)
+    folder = Path(data or default_folder(name)).expanduser()
+    if name == "demo":
+        return "demo is generated on first use, and needs no download."
+    if name != "isic2018":
+        return f"{name} cannot be downloaded for you. {how_to_get(name, folder)}"
+    work = folder / ".downloads"
+    with locked(work / name):
+        for file in (GROUPINGS, *ISIC_ARCHIVES):
+            target = folder / file.removesuffix(".zip")
+            if target.is_file() or (target.is_dir() and any(target.iterdir())):
+                note(f"{target} is already there.")
+                continue
+            address = f"{url.rstrip('/')}/{file}"
+            if not (work / file).exists():
+                _download(address, work / file)
+            try:
+                _checked(work / file).replace(target)
+            except (MetadermError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                (work / file).unlink()
+                raise MetadermError(
+                    f"{address} did not give the dataset's file; it was discarded. {error}"
+                ) from error
+            finally:
+                shutil.rmtree(work / "unpacked", ignore_errors=True)
+            (work / file).unlink(missing_ok=True)
+    return f"isic2018 is in {folder}. {ISIC_TERMS}"
+
+
+def _download(url: str, path: Path) -> None:
+    partial, version = path.with_name(f"{path.name}.part"), path.with_name(f"{path.name}.version")
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            if _continue(url, partial, version):
+                partial.replace(path)
+                version.unlink()
+                return
+        except requests.RequestException as error:
+            if attempt == ATTEMPTS or isinstance(error, requests.HTTPError):
+                raise MetadermError(f"Cannot download {url}: {error}. Run this again to resume.") from error
+    raise MetadermError(f"Cannot download {url}: the server's answers do not add up to a whole file.")
+
+
+def _continue(url: str, partial: Path, version: Path) -> bool:
+    """Add to the partial file, and say whether it is now whole."""
+    have = partial.stat().st_size if partial.exists() and version.exists() else 0
+    headers = {"Accept-Encoding": "identity"}
+    if have:
+        # With If-Range, a file that has changed comes whole instead of being spliced.
+        headers |= {"Range": f"bytes={have}-"} | ({"If-Range": tag} if (tag := version.read_text()) else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        resumed = response.status_code == requests.codes.partial_content
+        fits = response.headers.get("Content-Range", "").startswith(f"bytes {have}-")
+        if response.status_code == requests.codes.range_not_satisfiable or (resumed and not fits):
+            partial.unlink(missing_ok=True)
+            return False
+        response.raise_for_status()
+        have *= resumed
+        total = have + int(response.headers.get("Content-Length", 0))
+        with partial.open("ab" if resumed else "wb") as file, progress(partial.stem, total, have, "B") as bar:
+            write_text(version, response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
+            bar.unit_scale = True
+            for chunk in response.iter_content(1 << 16):
+                bar.update(file.write(chunk))
+                if max(total, file.tell()) > MAX_BYTES:
+                    file.truncate(0)
+                    raise MetadermError(
+                        f"{url} is larger than {MAX_BYTES >> 30} GB, so it is not the dataset."
+                    )
+    return partial.stat().st_size >= total
+
+
+def _checked(download: Path) -> Path:
+    """The file or the unpacked folder, ready to be moved into place."""
+    if download.name not in ISIC_ARCHIVES:
+        read_table(download, ("image", "lesion_id"))
+        return download
+    staging = download.with_name("unpacked")
+    shutil.rmtree(staging, ignore_errors=True)
+    with zipfile.ZipFile(download) as archive:
+        for member in map(PureWindowsPath, archive.namelist()):  # knows both separators, and drives
+            if member.anchor or ".." in member.parts:
+                raise MetadermError(f"Its member {member.as_posix()!r} points outside the folder.")
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise MetadermError(f"It unpacks to more than {MAX_BYTES >> 30} GB.")
+        note(f"Unpacking {download.name}")
+        archive.extractall(staging)  # checks each member's CRC, and never makes a link
+    folder = staging / download.stem if (staging / download.stem).is_dir() else staging
+    if not any(folder.glob(ISIC_ARCHIVES[download.name])):
+        raise MetadermError(f"It holds no {ISIC_ARCHIVES[download.name]}.")
+    return folder

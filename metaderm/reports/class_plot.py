@@ -1,0 +1,83 @@
+"""A dataset's check as text, and its long tail as a plot."""
+
+from pathlib import Path
+
+from metaderm.audits.data_check import DataCheck
+from metaderm.data.names import counted, printable
+from metaderm.errors import MetadermError
+from metaderm.reports.text import aligned
+from metaderm.store.files import atomic
+
+BAR_WIDTH = 30
+LISTED_CLASSES = 200
+LISTED_UNLABELLED = 20
+NAMED_BARS = 40
+COLOURS = {"head": "#0072b2", "validation": "#009e73", "tail": "#d55e00", "unused": "#999999"}
+PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def _sides(check: DataCheck) -> dict[str, str]:
+    used = {label: side for side in ("head", "validation", "tail") for label in getattr(check, side)}
+    return {label: used.get(label, "unused") for label in check.classes}
+
+
+def _title(check: DataCheck) -> str:
+    return check.dataset + (f" ({', '.join(check.caveats)})" if check.caveats else "")
+
+
+def check_text(check: DataCheck) -> str:
+    sides, most = _sides(check), max(check.classes.values())
+    classes: list[list[str] | str] = [["class", "side", "images", "groups", ""]]
+    for label, count in list(check.classes.items())[:LISTED_CLASSES]:
+        bar = "#" * max(1, round(BAR_WIDTH * count / most))
+        classes.append([printable(label), sides[label], f"{count:,}", f"{check.class_groups[label]:,}", bar])
+    if len(check.classes) > LISTED_CLASSES:
+        classes.append(f"and {len(check.classes) - LISTED_CLASSES:,} more; --json lists them")
+    ways = [["most ways at", *(counted(shots, "shot") for shots in check.most_ways["strict"])]]
+    ways += [
+        [name, *(str(n) if n > 1 else "-" for n in row.values())] for name, row in check.most_ways.items()
+    ]
+    unlabelled = check.unlisted[:LISTED_UNLABELLED] + ["..."] * (len(check.unlisted) > LISTED_UNLABELLED)
+    lists = {
+        "Attributes that predict the label (2-way accuracy without pixels; chance is 50%)": [
+            f"{found.attribute}: {found.accuracy:.0%} in the {found.classes}" for found in check.confounds
+        ],
+        f"Images without a label ({len(check.unlisted):,})": unlabelled,
+        "Notes": check.notes,
+        f"Problems ({len(check.problems):,})": check.problems,
+    }
+    sections = [
+        f"{_title(check)}: {counted(check.images, 'image')} of {counted(len(check.classes), 'class')}, in "
+        f"{counted(check.groups, 'group')} of at most {check.largest_group}; {counted(check.masks, 'mask')}\n"
+        f"{len(check.head)} head and {len(check.tail)} tail classes: {check.split_rule}",
+        aligned(classes),
+        aligned(ways),
+        *("\n  ".join([f"{title}:", *map(printable, lines)]) for title, lines in lists.items() if lines),
+    ]
+    return "\n\n".join(sections if check.problems else [*sections, "No problems."])
+
+
+def save_class_plot(check: DataCheck, path: Path) -> None:
+    """Images per class on a log scale, coloured by side."""
+    from matplotlib.figure import Figure
+
+    if (kind := path.suffix.lower().lstrip(".")) not in PLOT_FORMATS:
+        raise MetadermError(f"{path}: a plot's name must end in .{', .'.join(PLOT_FORMATS)}.")
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    axes, sides = figure.subplots(), _sides(check)
+    for side, colour in COLOURS.items():
+        bars = {
+            rank: count
+            for rank, (label, count) in enumerate(check.classes.items(), 1)
+            if sides[label] == side
+        }
+        if bars:
+            axes.bar(list(bars), list(bars.values()), color=colour, label=side, log=True)
+    if len(sides) <= NAMED_BARS:
+        names = [printable(label)[:32] for label in sides]
+        axes.set_xticks(range(1, len(sides) + 1), names, rotation=45, ha="right", parse_math=False)
+    axes.set(xlabel="classes, the commonest first", ylabel="images", ylim=(0.7, None))
+    axes.set_title(_title(check), parse_math=False)
+    axes.legend(frameon=False)
+    with atomic(path) as partial:
+        figure.savefig(partial, format=kind, dpi=150)
