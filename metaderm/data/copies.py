@@ -14,7 +14,7 @@ from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import Rows, cached_rows
 
-REVISION = 2
+REVISION = 3
 SIDE = 16
 BANDS = 48
 BAND_PAIRS = 12  # a band is this many coefficients and their mirror images across the diagonal
@@ -22,12 +22,14 @@ NEIGHBOURS = 16  # compared within a bucket, so that a crowded one costs no more
 MAX_DISTANCE = 52  # bits
 MIN_CORRELATION = 0.7
 MIN_FLAT_CORRELATION = 0.95  # drawings and cut-outs on a plain ground correlate by their outline alone
+MIN_CENTRE_CORRELATION = 0.5  # a wide frame that a clinic puts round every image can carry the whole
 CHUNK = 2048
 POSES = [(swap, down, across) for swap in (False, True) for down in (1, -1) for across in (1, -1)]
 
 _STEPS = np.arange(STANDARD_SIZE)
 _COSINES = np.cos(np.pi * np.outer(_STEPS[:SIDE], _STEPS + 0.5) / STANDARD_SIZE).astype(np.float32)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_VIEWS = (slice(None), slice(8, 22))  # of the 30 x 30 detail: all, and the centre
 _ONES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
 
 
@@ -111,8 +113,12 @@ def _same_detail(pixels: Rows, pairs: np.ndarray, poses: np.ndarray) -> np.ndarr
         images = second[poses == index]
         second[poses == index] = (images.swapaxes(1, 2) if swap else images)[:, ::down, ::across]
     flat = (np.maximum(np.abs(first), np.abs(second)) < 0.1).mean((1, 2)) > 1 / 3
-    correlations = (_unit(first) * _unit(second)).sum((1, 2))
-    return correlations >= np.where(flat, MIN_FLAT_CORRELATION, MIN_CORRELATION)
+    whole, centre = (
+        (_unit(first[:, part, part]) * _unit(second[:, part, part])).sum((1, 2)) for part in _VIEWS
+    )
+    return (whole >= np.where(flat, MIN_FLAT_CORRELATION, MIN_CORRELATION)) & (
+        centre >= MIN_CENTRE_CORRELATION
+    )
 
 
 def _laplacian(pixels: np.ndarray) -> np.ndarray:

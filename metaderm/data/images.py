@@ -1,7 +1,9 @@
 """The one image reader: a file becomes the picture that a viewer shows, squeezed to a square."""
 
 import io
+import math
 import os
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,8 +62,10 @@ def read_image(path: str | Path, size: int, border: float = 0) -> np.ndarray:
         image.load()
         if not reduced:
             width, height = image.size  # a TIFF turns itself upright as it loads
-        cut = border * min(width, height)
-        return _srgb(squeeze(_opaque(image), size, (cut, cut, width - cut, height - cut)), profile)
+        if cut := math.ceil(border * min(width, height)):
+            inner = image.crop((cut, cut, max(cut + 1, int(width) - cut), max(cut + 1, int(height) - cut)))
+            return _srgb(squeeze(_opaque(inner), size), profile)
+        return _srgb(squeeze(_opaque(image), size, (0, 0, width, height)), profile)
 
     return _read(path, decode)
 
@@ -160,7 +164,16 @@ def _read(path: str | Path, decode: Callable[[Image.Image], Image.Image]) -> np.
             # A square can be turned after it is squeezed, which costs nothing.
             turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
             return np.asarray(small if turn is None else small.transpose(turn))
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        EOFError,
+        RuntimeError,
+        TypeError,
+        struct.error,
+        Image.DecompressionBombError,
+    ) as error:
         raise ImageError(f"{path}: {_cause(Path(path), error)}") from error
 
 

@@ -63,7 +63,7 @@ def split_classes(source: Source, present: Collection[str], options: DataOptions
 
     if both := sorted(set(head) & set(tail)):
         raise MetadermError(f"A class cannot be in both the head and the tail: {some(both)}.")
-    if apart := sorted(set(head) - set(rest(tail))):
+    if apart := sorted((counts.keys() & head) - set(rest(tail))):
         raise MetadermError(f"{some(apart)} in the head overlaps a label in the tail. Keep them on one side.")
     validation = () if set(source.validation) & {*head, *tail} else source.validation
 

@@ -112,34 +112,37 @@ def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
     if "\0" in text:
         raise MetadermError(f"{path} is not UTF-8 text. {advice}")
 
-    def parse(text: str, delimiter: str) -> Iterator[Row]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        line = 1
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                if (
-                    reader.line_num > line + HEADER_WITHIN
-                    or cells[-1].count(delimiter) > 1 < reader.line_num - line
-                ):
-                    raise csv.Error(f"a quote in row {line} is never closed")
-                yield line, cells
-            line = reader.line_num + 1
+    lines = io.StringIO(text, newline="").readlines()
 
     def fit(delimiter: str) -> tuple[int, int]:
         with suppress(csv.Error):
-            return _header(parse(text[: 1 << 20], delimiter), names)[0]
+            return _header(_parse(lines, delimiter), names)[0]
         return 0, 2  # may be the right one, in a damaged file
 
     try:
-        rows = list(parse(text, max(DELIMITERS, key=fit)))
+        rows = list(_parse(lines, max(DELIMITERS, key=fit)))
     except csv.Error as error:
-        raise MetadermError(f"{path} is not a well-formed table: {error}.") from error
+        raise MetadermError(f"{path}, {error}.") from error
     if "'" not in text:
         return rows
     return [
         (line, [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells])
         for line, cells in rows
     ]
+
+
+def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line:  # a cell of several lines, or a stray quote that swallows rows
+                list(csv.reader(lines[line - 1 : reader.line_num], reader.dialect, strict=True))
+            if any(cells := list(map(str.strip, cells))):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"row {line}: a double quote is never closed, or a cell is too long") from error
 
 
 def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Row]:
