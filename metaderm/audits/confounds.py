@@ -33,7 +33,7 @@ def find_confounds(dataset: Dataset) -> list[Confound]:
             if min(counts.shape) < 2:
                 continue
             accuracy = pairwise_accuracy(counts)
-            if accuracy >= MIN_ACCURACY and chi2_contingency(counts).pvalue < MAX_P_VALUE:
+            if accuracy >= MIN_ACCURACY and chi2_contingency(counts, correction=False).pvalue < MAX_P_VALUE:
                 found.append(Confound(attribute, side, accuracy))
     return sorted(found, key=lambda confound: (confound.classes != "tail", -confound.accuracy))
 

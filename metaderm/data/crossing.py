@@ -39,7 +39,7 @@ def crossed(train: Dataset, test: Dataset) -> Dataset:
     masks = [
         dataset.mask_origins[row] if dataset.mask_origins else None
         for dataset, rows in ((test, tail_rows), (train, head_rows))
-        for row in rows
+        for row in rows.tolist()
     ]
     classes = tuple(sorted(set(head["label"])))
     return replace(

@@ -1,8 +1,9 @@
 """The dataset: one table row per image, and access to the pixels."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ class Dataset:
 
     Any other column is an attribute.
 
-    It is a map-style dataset for torch: an item is (float [3, 64, 64] in 0..1, index into `classes`).
+    It is a torch dataset too: an item is (float [3, 64, 64] in 0..1, index into `classes`).
     """
 
     name: str
@@ -60,8 +61,17 @@ class Dataset:
     def __getitem__(self, row: int) -> "tuple[torch.Tensor, int]":
         return self._standard_view[row]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_standard_view"}
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Dataset, tuple(getattr(self, item.name) for item in fields(self))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Passes `isinstance(dataset, torch.utils.data.Dataset)`, which learn2learn insists on.
+
+        Inheriting would import torch, and that takes several times as long as loading a dataset.
+        """
+        own: type = type(self)
+        return _torch_subclass(own) if "torch.utils.data" in sys.modules else own
 
     @cached_property
     def _standard_view(self) -> "TorchView":
@@ -106,7 +116,7 @@ class Dataset:
         return Pictures.of(origins).decoded(size, mask=True)
 
     def torch(self, size: int = STANDARD_SIZE) -> "TorchView":
-        """The images at this size, as an instance of `torch.utils.data.Dataset`."""
+        """The torch dataset of the images at another size."""
         from metaderm.data.torch_view import TorchView
 
         return TorchView(self.pictures, self.table["label"].factorize(sort=True)[0], size)
@@ -143,3 +153,10 @@ class Dataset:
 
         chosen = data_options(**options)
         return dataset_from(from_frame(name, frame, Path(image_root), chosen), chosen)
+
+
+@cache
+def _torch_subclass(base: type) -> type:
+    from torch.utils.data import Dataset as TorchDataset
+
+    return base if issubclass(base, TorchDataset) else type(base.__name__, (base, TorchDataset), {})

@@ -34,7 +34,8 @@ def is_image(name: str) -> bool:
 def stem(path: str) -> str:
     """The file's name without its folders and its image extension."""
     name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] if is_image(name) else name
+    before, _, suffix = name.rpartition(".")
+    return before if before and suffix.lower() in IMAGE_SUFFIXES else name
 
 
 def entries(folder: str | Path) -> list[os.DirEntry]:

@@ -20,7 +20,7 @@ def components(count: int, pairs: np.ndarray) -> np.ndarray:
     return lowest
 
 
-def joined(groups: Sequence[str] | pd.Series, pairs: np.ndarray) -> np.ndarray:
+def joined(groups: Sequence[str] | np.ndarray | pd.Series, pairs: np.ndarray) -> np.ndarray:
     """Each row's group once the rows in `pairs` [P, 2] are together. The first name in order survives."""
     codes, names = pd.factorize(np.asarray(groups, dtype=object), sort=True)
     return np.asarray(names)[components(len(names), codes[pairs])[codes]]

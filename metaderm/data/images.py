@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from metaderm.data.names import counted
+from metaderm.data.names import counted, printable
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
 
@@ -43,7 +43,7 @@ class ImageError(MetadermError):
 
 def bad_images(problems: Sequence[str], advice: str = "") -> MetadermError:
     """One error that lists the bad images."""
-    lines = [f"  {problem}" for problem in problems[:LISTED_PROBLEMS]]
+    lines = [f"  {printable(problem)}" for problem in problems[:LISTED_PROBLEMS]]
     if len(problems) > LISTED_PROBLEMS:
         lines.append(f"  and {len(problems) - LISTED_PROBLEMS:,} more")
     return MetadermError(

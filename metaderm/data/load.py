@@ -13,7 +13,7 @@ from metaderm.data.crossing import crossed
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
 from metaderm.data.images import bad_images
-from metaderm.data.names import counted
+from metaderm.data.names import counted, printable
 from metaderm.data.options import READ_BY, DataOptions
 from metaderm.data.selection import select
 from metaderm.data.source import ORIGIN, Source
@@ -91,7 +91,7 @@ def accepted(assembly: Assembly, options: DataOptions) -> Dataset:
 
 def _report(problems: list[str], notes: tuple[str, ...], options: DataOptions) -> None:
     for line in notes:
-        note(line)
+        note(printable(line))
     if problems and not options.skip_bad_images:
         raise bad_images(problems, _ADVICE)
     if problems:

@@ -34,3 +34,8 @@ def counted(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that a name cannot drive a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def file_text(name: str) -> str:
+    """A file's name as text that can be saved. Old archives leave bytes in names that are not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

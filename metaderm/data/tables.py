@@ -29,6 +29,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[-.:*]", "", folded(name))
 
 
+def attribute_name(column: str) -> str:
+    """One spelling for a column that is kept: 'Body Site' becomes 'body_site'."""
+    return re.sub(r"[\s_-]+", "_", column.lower()).strip("_")
+
+
 def find_column(table: pd.DataFrame, name: str) -> str:
     for column in table.columns:
         if column_key(column) == column_key(name):

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import unicodedata
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from metaderm import Dataset, MetadermError, load_dataset
+from metaderm import Dataset, MetadermError, format_results, load_dataset
 from metaderm.data import pictures
 from metaderm.data.load import image_files, labelled_images
 
@@ -37,7 +38,7 @@ def test_a_table_as_a_spreadsheet_saves_it(clinic):
     lines = [
         "\ufeffExport;;;",
         ";;;",
-        " File Name ;DIAGNOSIS;Patient-ID;age",
+        " File Name ;DIAGNOSIS;Patient-ID;AGE ",
         *map(";".join, rows[:0:-1]),
         ";;;",
     ]
@@ -262,3 +263,20 @@ def test_a_data_frame(clinic):
     frame.loc[:1, "patient_id"] = None
     dataset = Dataset.from_frame(frame, tail=["nevus", "NA"])
     assert (len(dataset), dataset.table["group"].nunique(), dataset.tail) == (18, 10, ("NA", "nevus"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8_can_be_saved(tmp_path, photos):
+    dataset = load_dataset("custom", photos(tmp_path, [os.fsdecode(b"n\xe6vus/\xe9.jpg"), "wart/1.jpg"]))
+    assert rb"n\xe6vus/\xe9.jpg" in dataset.table.to_csv().encode()
+
+
+def test_a_runs_records_and_table_hold_no_names(tmp_path, photos, run):
+    secret = "JaneDoe1961"
+    rows = [[f"{secret}{n}.jpg", "abcd"[n % 4], f"{secret}-{n}", secret] for n in range(24)]
+    root = photos(tmp_path / secret, [row[0] for row in rows])
+    table = save([["image", "label", "patient", "doctor"], *rows], root / f"{secret}.csv")
+    records = run(load_dataset("custom", table), out=tmp_path / "out")
+    shared = [format_results(records), *(path.read_text() for path in (tmp_path / "out").rglob("*.json"))]
+    assert len(shared) > 1
+    assert secret not in "".join(shared)

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,7 +44,8 @@ def test_it_works_in_a_data_loader_and_survives_pickling(clinic):
     pickled = pickle.dumps(dataset)
     assert len(pickled) < dataset.pixels(64)[:].nbytes / 10
     assert torch.equal(pickle.loads(pickled)[3][0], images[3])
-    assert isinstance(dataset.torch(16), torch.utils.data.Dataset)
+    for view in (dataset, dataset.torch(16), pickle.loads(pickle.dumps(replace(dataset, name="other")))):
+        assert isinstance(view, torch.utils.data.Dataset)
     assert dataset.torch(16)[0][0].shape == (3, 16, 16)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from metaderm.data.folders import entries, is_image, list_files
-from metaderm.data.names import folded, some
+from metaderm.data.names import file_text, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.columns import PARTS
@@ -23,8 +23,9 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
         raise not_found(
             "custom", place, " ".join(["class folders with images, and no table of labels.", *notes])[:-1]
         )
+    names = [file_text(image) for image in images]
     folders = [
-        [unicodedata.normalize("NFC", name).strip() for name in image.split("/")[:-1]] for image in images
+        [part.strip() for part in unicodedata.normalize("NFC", name).split("/")[:-1]] for name in names
     ]
     parts = [""] * len(images)
     while all(len(path) > 1 for path in folders):
@@ -56,7 +57,7 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
     tops = {image.partition("/")[0] for image in images}
     if empty := sorted(entry.name for entry in entries(place) if entry.is_dir() and entry.name not in tops):
         notes.append(f"Folders without images: {some(empty)}.")
-    columns = {"id": images, "image": images, "label": labels, "group": inner, "part": parts}
+    columns = {"id": names, "image": names, "label": labels, "group": inner, "part": parts}
     table = pd.DataFrame(columns | {ORIGIN: [f"{place}/{image}" for image in images]}, dtype=object)
     caveats = () if any(inner) else (NO_GROUP_IDS,)
     return Source("custom", table, caveats=caveats, notes=tuple(notes), unlisted=loose, fixed_groups=False)

@@ -9,14 +9,14 @@ import pandas as pd
 from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import entries
 from metaderm.data.locator import Locator, NotLocated
-from metaderm.data.names import counted, folded, some
+from metaderm.data.names import counted, file_text, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.arrays import as_text
 from metaderm.data.sources.class_folders import read_class_folders
 from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
 from metaderm.data.sources.published import not_found
-from metaderm.data.tables import TABLE_SUFFIXES, read_table
+from metaderm.data.tables import TABLE_SUFFIXES, attribute_name, read_table
 from metaderm.errors import MetadermError
 
 
@@ -86,7 +86,10 @@ def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions
     if columns.part:
         table["part"] = _parts(cells[columns.part], where)
     for column in cells.columns.difference(list(roles.values()), sort=False):
-        table[f"{column} (table)" if column in (*COLUMNS, ORIGIN, MASK) else column] = cells[column]
+        attribute = attribute_name(column)
+        while attribute in COLUMNS or attribute in table:
+            attribute += "_"
+        table[attribute] = cells[column]
     return Source(
         name,
         table,
@@ -125,7 +128,7 @@ def _files(
             records.append((row, name, "", None, None))
             continue
         visit = "" if files == [target] else f"{target}/"
-        records += [(row, file, visit, str(locator.root / file), mask) for file in files]
+        records += [(row, file_text(file), visit, str(locator.root / file), mask) for file in files]
     table = pd.DataFrame(records, columns=["row", "id", "group", ORIGIN, MASK], dtype=object).set_index("row")
     return table.assign(image=table["id"]), missing
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from metaderm.data.folders import is_image, nearest, only
+from metaderm.data.names import some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
 from metaderm.data.sources.published import (
@@ -13,6 +14,7 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
+    whole_numbers,
     with_files,
 )
 from metaderm.data.tables import read_table
@@ -63,12 +65,12 @@ def read(place: Path, options: DataOptions) -> Source:
     path = only(found, "Derm7pt's meta.csv")
     meta = read_table(path, ("case_num", "diagnosis", *_COLUMNS.values()), _ATTRIBUTES)
     require_filled(meta, "case_num", path, unique=True)
-    numbers = _whole_numbers(meta, "case_num", path)
+    numbers = whole_numbers(meta, "case_num", path).astype(int)
     cases = meta[[name for name in _ATTRIBUTES if name in meta]].assign(
         label=known_values(meta, "diagnosis", HEAD + TAIL + UNUSED, path),
         group=numbers.map("case-{:04d}".format),
         # The index files count rows from 0. Case numbers say the same, and survive sorting.
-        part=(numbers - 1).map(_parts(path.parent)).fillna(""),
+        part=_parts(path.parent, numbers - 1),
     )
     views = [
         cases.assign(
@@ -104,20 +106,16 @@ def read(place: Path, options: DataOptions) -> Source:
     )
 
 
-def _whole_numbers(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
-    for row, cell in table[column][~table[column].str.fullmatch(r"[0-9]{1,9}")].items():
-        raise MetadermError(f"{path}, row {row}: {column} is {cell!r}, not a whole number.")
-    return table[column].astype(int)
-
-
-def _parts(folder: Path) -> dict[int, str]:
+def _parts(folder: Path, rows: pd.Series) -> pd.Series:
+    """The official part of each of these rows of the original table, counted from 0."""
     parts: dict[int, str] = {}
     for part, name in _PARTS.items():
-        for row, index in _whole_numbers(
-            read_table(folder / name, ("indexes",)), "indexes", folder / name
-        ).items():
+        path = folder / name
+        listed = read_table(path, ("indexes",))
+        require_filled(listed, "indexes", path)
+        for line, index in whole_numbers(listed, "indexes", path).astype(int).items():
             if parts.setdefault(index, part) != part:
-                raise MetadermError(
-                    f"{folder / name}, row {row}: {index} is also in the {parts[index]} part."
-                )
-    return parts
+                raise MetadermError(f"{path}, row {line}: {index} is also in the {parts[index]} part.")
+    if absent := sorted(set(rows) - parts.keys()):
+        raise MetadermError(f"{folder}: none of {', '.join(_PARTS.values())} lists {some(absent)}.")
+    return rows.map(parts)

@@ -12,6 +12,7 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
+    whole_numbers,
     with_files,
 )
 from metaderm.data.tables import read_table
@@ -51,6 +52,8 @@ def read(place: Path, options: DataOptions) -> Source:
     family = {folded(label): name for name, labels in FAMILIES.items() for label in labels}
     table = rows[[name for name in _ATTRIBUTES if name in rows]]
     table = table.assign(id=rows["md5hash"].str.lower(), label=rows["label"].str.lower())
+    for scale in table.columns.intersection(["fitzpatrick_scale", "fitzpatrick_centaur"]):
+        table[scale] = whole_numbers(table, scale, path)
     if "url" in rows:
         table["source"] = rows["url"].str.extract(r"//(?:www\.)?([^/]+)", expand=False).fillna("")
 

@@ -12,9 +12,10 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
+    whole_numbers,
     with_files,
 )
-from metaderm.data.tables import read_table
+from metaderm.data.tables import attribute_name, read_table
 
 HEAD, TAIL = ("BCC", "ACK", "NEV", "SEK"), ("SCC", "MEL")
 _REQUIRED = ("img_id", "diagnostic", "patient_id")
@@ -24,17 +25,18 @@ def read(place: Path, options: DataOptions) -> Source:
     if not (found := nearest(place, "metadata.csv".__eq__)):
         raise not_found("pad-ufes-20", place, "metadata.csv")
     path = only(found, "metadata.csv")
-    rows = read_table(path, _REQUIRED, ("fitspatrick",))
+    rows = read_table(path, _REQUIRED)
     require_filled(rows, "img_id", path, unique=True)
     require_filled(rows, "patient_id", path)
-    table = rows.drop(columns=list(_REQUIRED)).rename(columns={"fitspatrick": "fitzpatrick_scale"})
+    table = rows.drop(columns=list(_REQUIRED)).rename(columns=attribute_name)
+    table = table.rename(columns={"fitspatrick": "fitzpatrick_scale"})
     table = table.assign(
         id=rows["img_id"].map(stem).str.upper(),
         label=known_values(rows, "diagnostic", HEAD + TAIL, path),
         group=rows["patient_id"].str.upper(),  # a lesion id is unique only within its patient
     )
     if "fitzpatrick_scale" in table:
-        table["fitzpatrick_scale"] = table["fitzpatrick_scale"].str.replace(r"[.,]0+$", "", regex=True)
+        table["fitzpatrick_scale"] = whole_numbers(table, "fitzpatrick_scale", path)
     images = images_by_stem(files_under(path.parent, place))
     table = with_files(table, [images.pop(name.lower(), None) for name in table["id"]], place)
     return Source(

@@ -58,10 +58,23 @@ def missing_files(
 
 
 def require_filled(table: pd.DataFrame, column: str, path: Path, unique: bool = False) -> None:
+    if table.empty:
+        raise MetadermError(f"{path} has no rows.")
     for row in table.index[table[column] == ""]:
         raise MetadermError(f"{path}, row {row}: {column} is empty.")
     for row in table.index[table[column].duplicated()] if unique else ():
         raise MetadermError(f"{path}, row {row}: {column} {table.at[row, column]!r} is listed twice.")
+
+
+def whole_numbers(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    """The column as plain digits, however a spreadsheet wrote them: '3' for '3.0'. Empty cells stay empty."""
+    plain = {"": ""}
+    for row, cell in table[column][table[column] != ""].drop_duplicates().items():
+        number = float(pd.to_numeric(folded(cell).replace(",", "."), errors="coerce"))
+        if not number.is_integer() or abs(number) > 1e9:
+            raise MetadermError(f"{path}, row {row}: {column} is {cell!r}, not a whole number.")
+        plain[cell] = str(int(number))
+    return table[column].map(plain)
 
 
 def known_values(table: pd.DataFrame, column: str, known: Collection[str], path: Path) -> pd.Series:

@@ -1,0 +1,45 @@
+"""`metaderm audit`: look for what would make a result misleading."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metaderm.cli.data import DatasetName
+from metaderm.cli.groups import with_option_groups
+from metaderm.cli.options import Data, Json
+from metaderm.data.options import DataOptions
+
+app = typer.Typer(help="Look for what would make a result misleading.", no_args_is_help=True)
+
+
+@app.command()
+@with_option_groups
+def duplicates(
+    dataset: DatasetName,
+    options: DataOptions,
+    data: Data = None,
+    backbone: Annotated[str | None, typer.Option(help="A pretrained network. Default: ResNet-18.")] = None,
+    size: Annotated[int | None, typer.Option(help="Its input size. Default: 160.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for groups.csv and the contact sheet.")] = Path(
+        "runs"
+    ),
+    as_json: Json = False,
+) -> None:
+    """Find copies and re-shot lesions. Pass the groups.csv that it writes to bench --groups."""
+    from metaderm.audits.duplicates import BACKBONE, SIZE, find_duplicates
+    from metaderm.data.load import load_dataset
+    from metaderm.progress import note
+    from metaderm.reports.contact_sheet import save_duplicates, summary_text
+
+    loaded = load_dataset(dataset, data, **asdict(options))
+    out.mkdir(
+        parents=True, exist_ok=True
+    )  # a folder that cannot be made should stop the run before it starts
+    found = find_duplicates(loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size)
+    groups, sheet = save_duplicates(loaded, found, out)
+    facts = {"dataset": loaded.name, "caveats": loaded.caveats} | found.summary()
+    print(json.dumps(facts, indent=2) if as_json else summary_text(loaded, found))
+    note(f"Wrote {groups}, for bench --groups, and {sheet}.")
