@@ -17,7 +17,7 @@ from PIL import Image
 from metaderm.data.tables import read_table
 
 Files = dict[Path, tuple[int, int]]  # width and height
-GRAIN = 16  # pixels; noise this coarse compresses about as a photograph does
+GRAIN = 16  # pixels; finer noise would vanish when an image is reduced
 
 
 def sd198(tables: Path, out: Path) -> Files:

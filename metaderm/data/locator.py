@@ -100,6 +100,8 @@ class Locator:
         name = (place.relative_to(self.root) if place.is_relative_to(self.root) else place).as_posix()
         if place.is_file():
             return name, [name]
+        if self.root.is_relative_to(place):  # a cell such as '/', typed for "none"
+            raise NotLocated("no file is named")
         inside = [f"{name}/{file}" for file in list_files(place) if is_image(file)] if place.is_dir() else []
         return (name, inside) if inside else None
 

@@ -57,9 +57,9 @@ def split_classes(source: Source, present: Collection[str], options: DataOptions
     elif options.head and options.tail:
         raise MetadermError("Only one of --head and --tail can be 'rest'.")
     elif options.head:
-        head, rule = rest(tail), f"{rule}; but every class outside the tail is in the head"
+        head, rule = rest(tail), "the dataset's default tail; the rest is the head"
     elif options.tail:
-        tail, rule = rest(head), f"{rule}; but every class outside the head is in the tail"
+        tail, rule = rest(head), "the dataset's default head; the rest is the tail"
 
     if both := sorted(set(head) & set(tail)):
         raise MetadermError(f"A class cannot be in both the head and the tail: {some(both)}.")

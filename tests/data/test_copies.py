@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from metaderm import Dataset, MetadermError, load_dataset
+from metaderm import Dataset, MetadermError, Sampling, load_dataset, sample_episodes
 from metaderm.data.copies import find_copies
 from metaderm.data.crossing import crossed
 from metaderm.data.groups import components
@@ -96,6 +96,8 @@ def test_crossing_removes_shared_classes_and_images(texture):
     assert (both.head, both.tail) == (("BCC", "NV"), ("Melanoma", "keloid"))
     assert both.table[:4].equals(test.table[2:].reset_index(drop=True))
     assert both.hashes.tolist() == [*test.hashes[2:], *train.hashes[[2, 3, 6]]]
+    alone, together = (sample_episodes(data, Sampling(shots=1), 8).table(data) for data in (test, both))
+    assert alone.equals(together)
     assert "1 class and 2 images" in both.split_rule
     with pytest.raises(MetadermError, match="Fewer than 2 classes"):
         crossed(train, Dataset.from_arrays(images[8:10], ["nevus", "melanoma"]))

@@ -65,9 +65,10 @@ def test_spellings_of_an_image(clinic, spell):
 def test_a_name_is_never_matched_to_another_folders_file(clinic, photos):
     rows, path = clinic
     photos(path.parent, ["visit2/x.jpg", "visit3/x.jpg"])
-    save([*rows, ["visit1/x.jpg", "nevus", "", ""], ["x", "nevus", "", ""]], path)
+    save([*rows, ["visit1/x.jpg", "nevus", "", ""], ["x", "nevus", "", ""], ["/", "nevus", "", ""]], path)
     with pytest.raises(
-        MetadermError, match=r"visit1/x.jpg: the file is missing \(row 20\)\n.*x: could be any"
+        MetadermError,
+        match=r"/: no file is named.*\n.*visit1/x.jpg: the file is missing \(row 20\)\n.*x: could be any",
     ):
         load_dataset("custom", path)
 

@@ -13,7 +13,7 @@ from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import cached_rows
 
-REVISION = 2
+REVISION = 3
 SIZE = 64
 _Y, _X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j].astype(np.float32)
 
