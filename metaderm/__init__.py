@@ -16,9 +16,13 @@ _HOMES = {
     "bench": "runs.bench",
     "Record": "runs.record",
     "read_record": "runs.record",
+    "Classifier": "predict",
     "format_results": "reports.results",
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
+    "fetch_dataset": "data.fetch",
+    "check_dataset": "audits.data_check",
+    "find_duplicates": "audits.duplicates",
 }
 __all__ = list(_HOMES)
 

@@ -9,6 +9,8 @@ from torch import nn
 from metaderm.bounds import PositiveShare, Side
 from metaderm.errors import MetadermError
 
+Readout = Literal["last", "layers", "unit-layers"]
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -19,7 +21,7 @@ class Backbone:
     family: ClassVar[str] = ""  # a name under which presets reach several backbones
 
     size: Side = 64
-    readout: Literal["last", "layers"] = "last"
+    readout: Readout = "last"
     views: Literal[1, 2, 4, 8] = 1  # average over a half turn, the quarter turns, or those and flips
     zooms: Annotated[tuple[PositiveShare, ...], Field(min_length=1, max_length=8)] = (
         1.0,
@@ -33,6 +35,13 @@ class Backbone:
         if argument:
             raise MetadermError(f"This backbone takes nothing after a colon, but got {argument!r}.")
         return cls()
+
+    @property
+    def all_views(self) -> list[tuple[float, int]]:
+        """Each view's crop width and symmetry."""
+        return [
+            (width, g) for width in self.zooms for g in ((0, 2) if self.views == 2 else range(self.views))
+        ]
 
     def pretrained_on(self) -> str:
         return self.pretraining

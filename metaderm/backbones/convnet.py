@@ -1,12 +1,12 @@
 """One convolutional network with a choice of symmetry group: `plain`, `p4` and `p4m`."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metaderm.backbones.base import Backbone
+from metaderm.backbones.base import Backbone, Readout
 from metaderm.backbones.gconv import GroupConv
 from metaderm.bounds import Widths
 
@@ -50,7 +50,7 @@ class Plain(Backbone):
     family: ClassVar[str] = "convnet"
 
     filters: Widths = (11, 23, 45, 91)
-    readout: Literal["last", "layers"] = "layers"
+    readout: Readout = "layers"
 
     def conv(self, in_fields: int, out_fields: int, first: bool) -> nn.Module:
         return GroupConv(in_fields, out_fields, self.order, 1 if first else self.order)

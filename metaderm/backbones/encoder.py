@@ -9,7 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.gconv import transform
-from metaderm.backbones.readout import read_last, read_layers
+from metaderm.backbones.readout import read_out
+from metaderm.backbones.winograd import direct_convolutions
 
 
 def as_images(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
@@ -36,25 +37,25 @@ class Encoder(nn.Module):
         output = self.network(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         return [output] if isinstance(output, Tensor) else list(output)
 
-    def _embed(self, images: Tensor) -> Tensor:
-        read = read_last if self.backbone.readout == "last" else read_layers
-        return read(self.layers(images), self.backbone.order)
+    def view(self, images: Tensor, width: float = 1, element: int = 0) -> Tensor:
+        """The embeddings of one crop, under one of the square's symmetries."""
+        if width < 1:
+            images = _zoom(images, width)
+        images = transform(images, element) if element else images
+        return read_out(self.backbone.readout, images, self.layers(images), self.backbone.order)
 
     def forward(self, images: Tensor) -> Tensor:
         """[B, 3, H, W] to [B, D]. Training sees one view, which augmentation varies."""
         if self.training:
-            return self._embed(images)
-        views = self.backbone.views
-        elements = (0, 2) if views == 2 else range(views)
-        crops = [_zoom(images, width) for width in self.backbone.zooms]
-        return torch.stack([self._embed(transform(crop, g)) for crop in crops for g in elements]).mean(0)
+            return self.view(images)
+        return torch.stack([self.view(images, *view) for view in self.backbone.all_views]).mean(0)
 
     def probe(self) -> Tensor:
         """The embedding of one grey image, which tells the width and leaves the statistics alone."""
         device = next(self.parameters(), torch.empty(0)).device
         training, side = self.training, self.backbone.size
         with torch.no_grad():
-            embedding = self.eval()._embed(torch.full((1, 3, side, side), 0.5, device=device))
+            embedding = self.eval().view(torch.full((1, 3, side, side), 0.5, device=device))
         self.train(training)
         return embedding[0]
 
@@ -79,7 +80,7 @@ class Encoder(nn.Module):
     def cost(self) -> tuple[int, int]:
         """The number of parameters, and the FLOPs (two a multiply-add) that embedding one image takes."""
         # Fused attention hides its products from the counter.
-        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), direct_convolutions():
             self.probe()
-        views = self.backbone.views * len(self.backbone.zooms)
+        views = len(self.backbone.all_views)
         return sum(weight.numel() for weight in self.parameters()), views * counter.get_total_flops()

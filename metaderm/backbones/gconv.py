@@ -19,7 +19,7 @@ def transform(images: Tensor, element: int) -> Tensor:
 
 
 def _sources(order: int, in_order: int) -> Tensor:
-    """[G, 9 * in_order]: for each orientation of a filter, the weight behind each (tap, input orientation)."""
+    """[G, 9 * in_order]: for each turn of a filter, the weight behind each (tap, input orientation)."""
     taps = torch.arange(9).view(3, 3)
     moved = [transform(taps, element) for element in range(order)]
     rows = []

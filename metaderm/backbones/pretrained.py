@@ -17,8 +17,16 @@ from metaderm.bounds import Side
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
 
-CORPORA = {"in1k": "ImageNet-1k", "in12k": "ImageNet-12k", "in21k": "ImageNet-21k", "in22k": "ImageNet-22k",
-           "lvd142m": "LVD-142M", "lvd1689m": "LVD-1689M", "laion2b": "LAION-2B", "webli": "WebLI"}  # fmt: skip
+CORPORA = {
+    "in1k": "ImageNet-1k",
+    "in12k": "ImageNet-12k",
+    "in21k": "ImageNet-21k",
+    "in22k": "ImageNet-22k",
+    "lvd142m": "LVD-142M",
+    "lvd1689m": "LVD-1689M",
+    "laion2b": "LAION-2B",
+    "webli": "WebLI",
+}
 STAGES = 3  # the deepest maps that the `layers` readout takes
 
 
@@ -45,9 +53,17 @@ class TimmNetwork(nn.Module):
         return [*maps, self.model.forward_head(last, pre_logits=True)]
 
 
+class Joined(nn.ModuleList):
+    """The maps of several networks, then their embeddings as one."""
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        outputs = [network(images) for network in self]
+        return [*(maps for own in outputs for maps in own[:-1]), torch.cat([own[-1] for own in outputs], 1)]
+
+
 @dataclass(frozen=True)
 class Timm(Backbone):
-    """timm:NAME is any timm model, pretrained and frozen unless `tune` is set."""
+    """timm:NAME is any timm model, frozen unless `tune` is set; timm:A+B joins two."""
 
     family: ClassVar[str] = "timm"
 
@@ -57,61 +73,69 @@ class Timm(Backbone):
 
     @classmethod
     def named(cls, argument: str) -> Self:
-        if not timm.is_model(argument):
-            close = timm.list_models(f"*{argument.partition('.')[0]}*", pretrained=True)[:5]
-            hint = f" Similar: {', '.join(close)}." if close and argument else ""
-            raise MetadermError(f"timm has no model {argument!r}. Write --backbone timm:NAME.{hint}")
-        try:
-            timm.models.get_pretrained_cfg(argument)
-        except RuntimeError as error:
-            raise MetadermError(f"timm:{argument}: {error}") from error
+        for name in argument.split("+"):
+            _tag(name)
         return cls(model=argument)
-
-    def _tag(self) -> str:
-        return getattr(timm.models.get_pretrained_cfg(self.model), "tag", None) or ""
 
     def pretrained_on(self) -> str:
         if self.pretraining or self.weights:
             return self.pretraining or "undeclared"
-        known = [CORPORA[word] for word in re.split("[_-]", self._tag()) if word in CORPORA]
-        return ", ".join(known) or f"timm's {self._tag() or self.model} weights"
+        return ", ".join(dict.fromkeys(corpus for name in self.model.split("+") for corpus in _corpora(name)))
 
     def content(self) -> str:
-        if self.weights and not self.weights.is_file():
-            raise MetadermError(f"The weights file {self.weights} does not exist.")
-        return file_hash(self.weights) if self.weights else self._tag()
+        if not self.weights:
+            return "+".join(map(_tag, self.model.split("+")))
+        if "+" in self.model or not self.weights.is_file():
+            raise MetadermError(f"weights must be the file of one model, and {self.weights} is not.")
+        return file_hash(self.weights)
 
-    def _create(self, pretrained: bool) -> Any:
-        sized = (
-            {"img_size": self.size} if timm.get_pretrained_cfg_value(self.model, "fixed_input_size") else {}
+    def _create(self, name: str, pretrained: bool) -> TimmNetwork:
+        sized: dict[str, Any] = (
+            {"img_size": self.size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
         )
-        return timm.create_model(self.model, pretrained=pretrained, num_classes=0, **sized)
-
-    def _wrap(self, model: Any) -> nn.Module:
-        maps = self.readout == "layers"
-        if maps and not hasattr(model, "forward_intermediates"):
-            raise MetadermError(f"timm:{self.model} does not expose its layers. Use --set readout=last.")
-        return TimmNetwork(model, maps)
-
-    def skeleton(self) -> nn.Module:
-        return self._wrap(self._create(pretrained=False))
-
-    def network(self) -> nn.Module:
-        if self.weights:
-            return self._wrap(_with_weights(self._create(pretrained=False), self.weights, self.model))
         try:
-            return self._wrap(self._create(pretrained=True))
+            model = timm.create_model(
+                name, pretrained=pretrained and not self.weights, num_classes=0, **sized
+            )
         except (OSError, RuntimeError) as error:
             raise MetadermError(
-                f"Could not get the weights of timm:{self.model} from huggingface.co ({error}). "
+                f"Could not get the weights of timm:{name} from huggingface.co ({error}). "
                 "Download them on another machine and pass --set weights=FILE."
             ) from error
+        if pretrained and self.weights:
+            _load_weights(model, self.weights, name)
+        if self.readout != "last" and not hasattr(model, "forward_intermediates"):
+            raise MetadermError(f"timm:{name} does not expose its layers. Use --set readout=last.")
+        return TimmNetwork(model, maps=self.readout != "last")
+
+    def skeleton(self) -> nn.Module:
+        return Joined(self._create(name, pretrained=False) for name in self.model.split("+"))
+
+    def network(self) -> nn.Module:
+        return Joined(self._create(name, pretrained=True) for name in self.model.split("+"))
 
 
-def _with_weights(model: Any, path: Path, name: str) -> Any:
+def _tag(name: str) -> str:
+    """Which of an architecture's published weights the name means."""
+    if not timm.is_model(name):
+        close = timm.list_models(f"*{name.partition('.')[0]}*", pretrained=True)[:5]
+        hint = f" Similar: {', '.join(close)}." if close and name else ""
+        raise MetadermError(f"timm has no model {name!r}. Write --backbone timm:NAME.{hint}")
+    try:
+        return getattr(timm.models.get_pretrained_cfg(name), "tag", None) or ""
+    except RuntimeError as error:
+        raise MetadermError(f"timm:{name}: {error}") from error
+
+
+def _corpora(name: str) -> list[str]:
+    known = [CORPORA[word] for word in re.split("[_-]", _tag(name)) if word in CORPORA]
+    return known or [f"that of timm's {name}"]
+
+
+def _load_weights(model: Any, path: Path, name: str) -> None:
     try:
         safe = path.suffix.lower() == ".safetensors"
-        state = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
+        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
         raise MetadermError(f"{path} is neither safetensors nor a .pth that holds weights alone.") from error
     try:
@@ -125,4 +149,3 @@ def _with_weights(model: Any, path: Path, name: str) -> Any:
         raise MetadermError(f"{path} does not hold weights of timm:{name}: {error}") from error
     if missing:
         raise MetadermError(f"{path} lacks {len(missing)} weights of timm:{name}, such as {missing[0]}.")
-    return model

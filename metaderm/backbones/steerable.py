@@ -3,9 +3,10 @@
 import warnings
 from dataclasses import dataclass
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,15 +18,20 @@ KERNEL = 5  # 3x3 is too coarse to be turned by 45 degrees
 
 
 def _hash_basis(basis: Any) -> int:
-    return hash((basis.in_irrep, basis.out_irrep, basis.mu.tobytes(), basis.gamma.tobytes()))
+    return hash((basis.in_irrep, basis.out_irrep, basis.mu.tobytes(), np.asarray(basis.gamma).tobytes()))
 
 
 def import_e2cnn() -> ModuleType:
-    """e2cnn 0.2.3 hashes its reflection bases with `ndarray.tostring`, which numpy has removed."""
+    """e2cnn 0.2.3 hashes its reflection bases with `ndarray.tostring`, which numpy has removed, and
+    builds them with `np.array(copy=False)`, which numpy 2 refuses for a scalar.
+    """
     import e2cnn.gspaces
     import e2cnn.nn
-    from e2cnn.kernels import irreps_basis
+    from e2cnn.kernels import irreps_basis, utils
 
+    utils.np = SimpleNamespace(
+        **vars(np) | {"array": lambda *given, copy=True, **more: np.array(*given, **more)}
+    )
     for kind in vars(irreps_basis).values():
         method = getattr(kind, "__hash__", None)
         if "tostring" in getattr(getattr(method, "__code__", None), "co_names", ()):

@@ -95,7 +95,8 @@ def _read_cells(path: Path) -> tuple[list[str], np.ndarray]:
         raise MetadermError(f"{path} has no numbers beside its images.")
     for row, column in np.argwhere(np.isnan(values))[:1]:
         raise MetadermError(
-            f"{path}, row {table.index[row]}, column {table.columns[column]!r}: {table.iat[row, column]!r} is not "
-            "a number. Every column but image must hold numbers, with a decimal point."
+            f"{path}, row {table.index[row]}, column {table.columns[column]!r}: "
+            f"{table.iat[row, column]!r} is not a number. Every column but image must hold numbers, "
+            "with a decimal point."
         )
     return names.tolist(), values

@@ -36,5 +36,10 @@ def cache(
     if clear:
         clear_cache()
     print(
-        f"{cache_root()}\n{aligned([['', name, f'{size / 1e6:,.1f} MB'] for name, size in cache_usage().items()])}"
+        aligned(
+            [
+                str(cache_root()),
+                *(["", name, f"{size / 1e6:,.1f} MB"] for name, size in cache_usage().items()),
+            ]
+        )
     )

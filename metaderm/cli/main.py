@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from metaderm.cli import bench, info
+from metaderm.cli import audit, bench, data, info, predict
 from metaderm.errors import MetadermError
 
 # Plain help starts in half the time of Rich's.
@@ -18,6 +18,9 @@ app = typer.Typer(
 )
 app.command()(bench.bench)
 app.command()(bench.episodes)
+app.command()(predict.predict)
+app.add_typer(data.app, name="data")
+app.add_typer(audit.app, name="audit")
 app.command("list")(info.list_choices)
 app.command()(info.cache)
 

@@ -15,7 +15,7 @@ from metaderm.errors import MetadermError, check_range
 
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**63 - 1
-MAX_PREDICTIONS = 200_000_000  # episodes x queries x ways
+MAX_PREDICTIONS = 50_000_000  # episodes x queries x ways
 MAX_ATTEMPTS = 100
 CLASSES, SUPPORT, QUERIES, IMAGES, ORDER = range(5)  # independent streams of draws
 
@@ -103,8 +103,8 @@ def _too_few(dataset: Dataset, sampling: Sampling, ways: int, limits: np.ndarray
         options.append(f"--shots {np.sort(limits)[-ways]}")
     side = "tail" if sampling.split == "test" else "validation"
     return MetadermError(
-        f"{ways}-way {sampling.shots}-shot episodes need {ways} {side} classes with {sampling.shots} shots and a "
-        f"query each. Under {sampling.protocol}, {usable} of {dataset.name}'s {len(limits)} have that. "
+        f"{ways}-way {sampling.shots}-shot episodes need {ways} {side} classes with the shots and "
+        f"a query each. Under {sampling.protocol}, {usable} of {dataset.name}'s {len(limits)} have that. "
         f"What would work: {' or '.join(options) or 'more images, or other classes in --tail'}."
     )
 
@@ -150,8 +150,8 @@ class _Drawing:
         queries = largest if wanted == "all" else min(wanted, largest)
         if self.total * queries * ways * ways > MAX_PREDICTIONS:
             raise MetadermError(
-                f"{self.total:,} episodes of {ways} ways with up to {queries} queries a class exceed the limit of "
-                f"{MAX_PREDICTIONS:,} predictions. Use fewer --episodes or --queries."
+                f"{self.total:,} episodes of {ways} ways with up to {queries} queries a class exceed "
+                f"the limit of {MAX_PREDICTIONS:,} predictions. Use fewer --episodes or --queries."
             )
 
         def units(pool: Pool, stream: int, count: int) -> np.ndarray:

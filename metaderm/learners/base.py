@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from metaderm.bounds import Positive, PositiveShare, Steps
+from metaderm.bounds import Positive, Steps
 from metaderm.learners.supervised import Supervised
 from metaderm.learners.task import Task
 from metaderm.training.recipe import Recipe
@@ -18,6 +18,7 @@ class Learner:
 
     revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
     transductive: ClassVar[bool] = False  # whether a query's score may depend on the other queries
+    calibrated: ClassVar[bool] = False  # whether its default sharpness was fitted on validation classes
     needs: ClassVar[tuple[str, ...]] = ()  # "maps", "masks": extra inputs in each task
     backbone: ClassVar[str] = "p4m"  # used unless another is asked for
     backbone_settings: ClassVar[Mapping[str, Any]] = {}  # defaults that it gives to any backbone
@@ -25,9 +26,9 @@ class Learner:
     recipe: Recipe | None = field(default_factory=Supervised)  # skipped for a frozen backbone
     # Embeddings as they are; or centred, or whitened, by head images, and then of unit length.
     features: Literal["raw", "centered", "whitened"] = "whitened"
-    shrinkage: PositiveShare = 0.1  # of the whitening's covariance towards the identity
+    ridge: Positive = 0.01  # whitening leaves directions with less than this share of the variance
     reference_images: Steps = 2000  # head images that centring and whitening read, at most
-    sharpness: Positive = 4.0  # multiplies similarities before the softmax
+    sharpness: Positive = 2.0  # multiplies similarities before the softmax
 
     def logits(self, task: Task) -> Tensor:
         """[E, Q, W]: a score for each query and class of each episode."""

@@ -5,6 +5,8 @@ _HOMES = {
     "protonet": "ProtoNet",
     "finetune": "Finetune",
     "color": "Color",
+    "best": "Best",
+    "portable": "Portable",
     "simpleshot": "SimpleShot",
     "logistic": "Logistic",
     "lda": "Lda",

@@ -21,7 +21,7 @@ class Lda(Learner):
         means = task.prototypes
         residuals = task.support - means[:, task.labels]
         gram = residuals @ residuals.mT
-        # In units of the sphere, the covariance is I + R'R / ridge; Woodbury's identity inverts that in S x S.
+        # In units of the sphere the covariance is I + R'R / ridge, which Woodbury's identity inverts.
         scatter = gram.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-12)[:, None, None]
         ridge = scatter / means.shape[-1] * self.lda_shrinkage / max(1 - self.lda_shrinkage, 1e-9)
         identity = torch.eye(gram.shape[-1], device=gram.device)

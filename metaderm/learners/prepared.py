@@ -22,14 +22,18 @@ class Prepared:
     def adapts_encoder(self) -> bool:
         return isinstance(self.learner, AdaptiveLearner) and self.encoder is not None
 
-    def classifier(self, ways: int) -> tuple[nn.Module, Tensor | None]:
-        """An adaptive learner's network before adaptation, and Adam's moments for it.
-
-        It takes images if the encoder adapts, else embeddings.
-        """
+    def _start(self, ways: int) -> State:
         assert isinstance(self.learner, AdaptiveLearner)
         fits = self.space.features == "raw" and len(self.start.get("bias", ())) == ways
-        start = self.start if fits and self.learner.head_start == "learned" else {}
+        return self.start if fits and self.learner.head_start == "learned" else {}
+
+    def classifier(self, ways: int) -> nn.Module:
+        """The network before adaptation. It takes images if the encoder adapts, else embeddings."""
+        assert isinstance(self.learner, AdaptiveLearner)
         body = self.space if self.encoder is None else nn.Sequential(self.encoder, self.space)
-        network = self.learner.classifier(body, len(self.space.mean), ways, start)
-        return network.to(self.space.mean.device), start.get("moments")
+        return self.learner.classifier(body, len(self.space.mean), ways, self._start(ways)).to(
+            self.space.mean.device
+        )
+
+    def moments(self, ways: int) -> Tensor | None:
+        return self._start(ways).get("moments")

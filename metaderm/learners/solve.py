@@ -56,6 +56,11 @@ def _padded(logits: Tensor, query: np.ndarray, episodes: Episodes) -> np.ndarray
     return padded
 
 
+def _extra(values: np.ndarray, compute: Compute) -> Tensor:
+    tensor = torch.as_tensor(values, device=compute.device)
+    return tensor / 255 if tensor.dtype == torch.uint8 else tensor
+
+
 def solve_by_head(
     learner: Learner,
     embeddings: Tensor,
@@ -73,10 +78,7 @@ def solve_by_head(
         support, query = (
             torch.embedding(embeddings, torch.as_tensor(s, device=compute.device)) for s in sides
         )
-        asked = {
-            name: (torch.as_tensor(rows[sides[0]]).to(query), torch.as_tensor(rows[sides[1]]).to(query))
-            for name, rows in extras.items()
-        }
+        asked = {name: tuple(_extra(rows[side], compute) for side in sides) for name, rows in extras.items()}
         task = Task(support, labels, query, episodes.ways, names[episodes.classes[numbers]].tolist(), asked)
         yield numbers, _padded(learner.logits(task), sides[1], episodes)
 
@@ -111,9 +113,9 @@ def solve_by_adapting(
         )
 
     def solve(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not hasattr(local, "start"):  # running with other weights is not safe on a shared module
-            local.start = prepared.classifier(episodes.ways)
-        network, moments = local.start
+        if not hasattr(local, "network"):  # running with other weights is not safe on a shared module
+            local.network = prepared.classifier(episodes.ways)
+        network, moments = local.network, prepared.moments(episodes.ways)
         support, query = _images_of(episodes, numbers)
         with compute.autocast():
             state = learner.fit(network, fetch(inputs[support]), labels, moments)

@@ -28,7 +28,7 @@ class Space(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("matrix", torch.eye(width if features == "whitened" else 0))
 
-    def fit(self, embeddings: Tensor, labels: Tensor, shrinkage: float) -> None:
+    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> None:
         """From head images' embeddings [N, D] and class numbers [N]."""
         self.mean.copy_(embeddings.mean(0))
         if self.features != "whitened":
@@ -39,9 +39,9 @@ class Space(nn.Module):
         sums = values.new_zeros(int(labels.max()) + 1, values.shape[1]).index_add_(0, labels, values)
         residuals = (values - sums[labels] / labels.bincount()[labels, None]) / spread
         covariance = residuals.T @ residuals / len(values)
-        floor = shrinkage * covariance.diagonal().mean().clamp(min=1e-6)
+        floor = ridge * covariance.trace().clamp(min=1e-6)
         identity = torch.eye(len(covariance), dtype=values.dtype)
-        root = torch.linalg.cholesky((1 - shrinkage) * covariance + floor * identity)
+        root = torch.linalg.cholesky(covariance + floor * identity)
         self.matrix.copy_(torch.linalg.solve_triangular(root, identity / spread, upper=False).T)
 
     def forward(self, embeddings: Tensor) -> Tensor:

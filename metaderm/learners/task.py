@@ -17,7 +17,7 @@ class Task:
     ways: int
     class_names: list[list[str]] = field(default_factory=list)  # [E][W]
     # What the learner `needs`, as (support, query): "maps" [E, N, C, H, W], "masks" [E, N, size, size].
-    extras: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    extras: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
 
     @property
     def members(self) -> Tensor:

@@ -145,9 +145,8 @@ def _datasets(
                 words += [f"--{name.replace('_', '-')}", shown if name in PUBLIC_OPTIONS else name.upper()]
                 del words[len(words) - (value is True) :]
         note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
-        note(
-            f"  head ({len(loaded.head)}): {some(loaded.head, 20)}\n  tail ({len(loaded.tail)}): {some(loaded.tail, 20)}"
-        )
+        for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
+            note(f"  {side} ({len(classes)}): {some(classes, 20)}")
         datasets.append((loaded, tuple(words)))
     return datasets
 

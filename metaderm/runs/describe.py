@@ -13,8 +13,13 @@ from metaderm.store.keys import content_key
 
 CURVE_POINTS = 50
 # Names under which a dataset's images appear in descriptions of pretraining data.
-ALIASES = {"isic2018": ("isic", "ham10000"), "derm7pt": ("derm7pt", "7point"), "fitzpatrick17k": ("fitzpatrick",),
-           "pad-ufes-20": ("padufes",), "sd198": ("sd198", "sd260", "dermquest")}  # fmt: skip
+ALIASES = {
+    "isic2018": ("isic", "ham10000"),
+    "derm7pt": ("derm7pt", "7point"),
+    "fitzpatrick17k": ("fitzpatrick",),
+    "pad-ufes-20": ("padufes",),
+    "sd198": ("sd198", "sd260", "dermquest"),
+}
 
 
 def _letters(text: str) -> str:
@@ -22,7 +27,8 @@ def _letters(text: str) -> str:
 
 
 def saw_test_set(dataset: str, pretraining: str) -> bool:
-    return any(alias in _letters(pretraining) for alias in ALIASES.get(dataset, (_letters(dataset),)))
+    tested = dataset.partition("-from-")[0]
+    return any(alias in _letters(pretraining) for alias in ALIASES.get(tested, (_letters(tested),)))
 
 
 def _shared_settings(plan: Plan) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -72,13 +72,16 @@ class Embedder:
     def encoder(self) -> Encoder:
         return (self.trained or new_encoder(self.method)).to(self.compute.device).eval()
 
-    def embeddings(self, dataset: Dataset, rows: np.ndarray) -> Tensor:
-        """[len(rows), D], on the CPU."""
+    def embeddings(self, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
+        """[len(rows), D], on the CPU. `upright` leaves out the turned and flipped views."""
         if isinstance(self.method.backbone, Table):
             return torch.as_tensor(self.method.backbone.lookup(dataset.table["image"].iloc[rows]))
-        return torch.as_tensor(
-            self._cached("embedding", dataset, rows, lambda images: self.encoder(images))[:]
-        )
+        views = [view for view in self.method.backbone.all_views if not (upright and view[1])]
+        each = (self._cached(view, dataset, rows, partial(self._view, view))[:] for view in views)
+        return torch.as_tensor(sum(each)) / len(views)
+
+    def _view(self, view: tuple[float, int], images: Tensor) -> Tensor:
+        return self.encoder.view(images, *view)
 
     def maps(self, dataset: Dataset, rows: np.ndarray) -> Rows:
         """The deepest feature maps [len(rows), C, H, W]."""
@@ -94,7 +97,7 @@ class Embedder:
         return self._cached("maps", dataset, rows, deepest)
 
     def _cached(
-        self, kind: str, dataset: Dataset, rows: np.ndarray, read: Callable[[Tensor], Tensor]
+        self, kind: object, dataset: Dataset, rows: np.ndarray, read: Callable[[Tensor], Tensor]
     ) -> Rows:
         def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             assert self.encoder is not None  # built here, before the workers could race to build it
@@ -102,7 +105,7 @@ class Embedder:
             for batch, values in embed_batches(read, pixels, self.compute):
                 yield missing[batch], values
 
-        key = content_key(kind, self.method.backbone_key, self.training_key, self.compute.kind)
+        key = content_key(kind, self.method.network_key, self.training_key, self.compute.kind)
         return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
 
 

@@ -1,8 +1,10 @@
 """Carrying out a plan: prepare, test, score, save."""
 
+import gzip
+import math
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import pandas as pd
 import torch
 
 from metaderm.data.dataset import Dataset
+from metaderm.data.tables import csv_text
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.suite import Episodes
 from metaderm.learners.adaptive import AdaptiveLearner
@@ -22,11 +25,13 @@ from metaderm.runs.describe import describe_result
 from metaderm.runs.embed import Embedder
 from metaderm.runs.plan import Plan
 from metaderm.runs.record import Record, predictions_path, stored_record, write_record
+from metaderm.scoring.calibration import best_temperature
 from metaderm.scoring.predictions import prediction_table
 from metaderm.scoring.score import score_episodes
 from metaderm.store.files import atomic, locked
 from metaderm.store.rows import cached_rows
 
+CSV_ROWS = 100_000
 Solved = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
@@ -73,9 +78,14 @@ def _probabilities(
     return cached_rows(scratch, np.arange(len(episodes)).astype(str), compute)[:]
 
 
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
-    with atomic(path) as partial:
-        table.to_csv(partial, index=False, compression={"method": "gzip", "compresslevel": 1})
+def _write_csv(path: Path, shape: tuple[int, ...], table_of: Callable[[slice], pd.DataFrame]) -> None:
+    """A stretch of episodes at a time, since the text takes far more memory than the arrays."""
+    step = max(1, CSV_ROWS // math.prod(shape[1:]))
+    with atomic(path) as partial, gzip.open(partial, "wt", 1, encoding="utf-8", newline="") as file:
+        for start in range(0, shape[0], step):
+            table = table_of(slice(start, start + step))
+            text = csv_text(table.assign(episode=table["episode"] + start))
+            file.write(text.partition("\n")[2] if start else text)
 
 
 def evaluate(plan: Plan) -> Record:
@@ -90,10 +100,16 @@ def evaluate(plan: Plan) -> Record:
         balanced = find_protocol(plan.sampling.protocol).balanced
         scores = score_episodes(episodes, probabilities, group_numbers(dataset), balanced)
         facts = describe_result(plan, [facts for *_, facts in ready])
+        if plan.sampling.split == "validation":
+            facts["temperature"] = best_temperature(probabilities, episodes.target)
         record = Record(**dict(scores), **facts, test_seconds=round(time.monotonic() - started, 2))
         if not (listing := out / "episodes" / f"{plan.listing}.csv.gz").exists():
-            _write_csv(episodes.table(dataset), listing)
-        _write_csv(prediction_table(dataset, episodes, probabilities), predictions_path(path))
+            _write_csv(listing, probabilities.shape, lambda part: episodes[part].table(dataset))
+        _write_csv(
+            predictions_path(path),
+            probabilities.shape,
+            lambda part: prediction_table(dataset, episodes[part], probabilities[part]),
+        )
         write_record(record, path)
         shutil.rmtree(scratch)
     return record

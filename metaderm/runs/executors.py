@@ -36,8 +36,8 @@ class Failure:
 
     def __str__(self) -> str:
         job, method = self.plan.job, self.plan.method
-        name = f"{method.learner_name} with {method.backbone_name} on {job.dataset.name}, seed {job.seed} {job.variant}"
-        return f"{name.strip()}: {self.cause}" + (f" Log: {self.log}" if self.log else "")
+        name = f"{method.learner_name} with {method.backbone_name} on {job.dataset.name}, seed {job.seed}"
+        return f"{name} {job.variant}".strip() + f": {self.cause}" + (f" Log: {self.log}" if self.log else "")
 
 
 def is_finished(plans: list[Plan]) -> bool:

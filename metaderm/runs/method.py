@@ -1,6 +1,6 @@
 """A learner and a backbone with all their settings resolved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,10 @@ class Method:
         return _scopes(self.learner, self.backbone, self.learner_name, self.backbone_name)
 
     @property
-    def backbone_key(self) -> str:
-        named = {name: value for name, value in flatten(self.backbone).items() if not self.is_path(name)}
+    def network_key(self) -> str:
+        """Of what decides training and the embedding of one view."""
+        settings = flatten(replace(self.backbone, views=1, zooms=(1.0,)))
+        named = {name: value for name, value in settings.items() if not self.is_path(name)}
         kind = type(self.backbone)
         return content_key(kind.__name__, kind.revision, self.backbone_code, named, self.backbone.content())
 
@@ -67,7 +69,12 @@ class Method:
     @property
     def key(self) -> str:
         learner = self.learner_name, self.learner.revision, self.learner_code, flatten(self.learner)
-        return content_key(learner, self.recipe_key, self.backbone_key)
+        return content_key(learner, self.recipe_key, self.network_key, self.backbone.all_views)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether this is a recipe whose probabilities were calibrated on validation classes, unchanged."""
+        return self.learner.calibrated and self.key == resolve_method(self.references[0]).key
 
     def is_path(self, setting: str) -> bool:
         return isinstance(getattr(self.backbone, setting, getattr(self.learner, setting, None)), Path)
@@ -126,7 +133,7 @@ def _backbone(choice: str | type[Backbone] | Backbone) -> tuple[Backbone, str, s
 def resolve_method(
     learner: LearnerChoice,
     backbone: BackboneChoice = None,
-    preset: Settings = {},
+    preset: Settings | None = None,
     layers: Sequence[Settings] = (),
     ways: int = 2,
 ) -> Method:
@@ -138,7 +145,9 @@ def resolve_method(
     # An object that the user built keeps its own values, whatever the preset.
     own = [flatten(choice) for choice in (learner, backbone) if isinstance(choice, Learner | Backbone)]
     defaults = fitter.backbone_settings if body.family == "timm" else {}
-    values = in_scope([preset, defaults, *own, *layers], _scopes(fitter, body, learner_name, backbone_name))
+    values = in_scope(
+        [preset or {}, defaults, *own, *layers], _scopes(fitter, body, learner_name, backbone_name)
+    )
     if learner_name == "color":  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(Budget())}
     fitter, body = configure(fitter, values), configure(body, values)
@@ -164,3 +173,18 @@ def resolve_method(
         learner_code,
         backbone_code,
     )
+
+
+def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> None:
+    """A setting that nothing reads is a mistake, and must not pass for an experiment."""
+    known: dict[str, set[str]] = {"": set()}
+    for method in methods:
+        names = flatten(method.budget).keys() | (method.settings if method.learner_name != "color" else {})
+        for scope in ["", *method.scopes]:
+            known.setdefault(scope, set()).update(names)
+    for key, value in (item for layer in layers for item in layer.items()):
+        scope, given = (key, value.keys()) if isinstance(value, Mapping) else ("", {key})
+        if scope not in known:
+            raise unknown("section of settings for this run", scope, filter(None, known))
+        for name in given - known[scope]:
+            raise unknown(f"setting for {scope or 'this run'}", name, known[scope])

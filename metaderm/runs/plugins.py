@@ -19,7 +19,7 @@ _first_seen: dict[type, str] = {}
 
 
 def _local_code(file: Path, top: str) -> dict[str, Path]:
-    """The user's modules behind a file, by name: its whole package, and whatever it imports from beside it."""
+    """The user's modules behind a file, by name: its whole package, and what it imports from beside it."""
     depth = top.count(".") + (file.name == "__init__.py")
     root, package = file.parents[depth], top.partition(".")[0]
     files = sorted((root / package).rglob("*.py")) if depth else [file]
@@ -94,5 +94,5 @@ def load_class(reference: str, base: type) -> tuple[Any, str]:
 
 
 def class_key(kind: type) -> str:
-    """For a class that was passed in Python. Its file may have changed since it ran, so the key is its own."""
+    """For a class passed in Python. Its file may have changed since it ran, so the key is its own."""
     return "" if kind.__module__.startswith("metaderm.") else _first_seen.setdefault(kind, uuid.uuid4().hex)

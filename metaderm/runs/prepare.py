@@ -61,8 +61,8 @@ class Preparation:
         learner = self.method.learner
         if classes < (needed := 2 if learner.recipe else int(learner.features != "raw")):
             raise MetadermError(
-                f"{self.method.learner_name} with {self.method.backbone_name} needs {needed} head classes to learn "
-                f"from, but {classes} are left once the groups with test images are set aside."
+                f"{self.method.learner_name} with {self.method.backbone_name} needs {needed} head classes "
+                f"to learn from, but {classes} are left once the groups with test images are set aside."
             )
         if learner.features != "raw" and learner.reference_images < 2:
             raise MetadermError(f"features={learner.features} needs reference_images of at least 2.")
@@ -73,7 +73,7 @@ class Preparation:
             return ""
         compute = self.compute.kind, self.compute.precision
         images = rows_key(self.dataset, self.rows)
-        return content_key(self.method.backbone_key, self.method.recipe_key, images, self.seed, compute)
+        return content_key(self.method.network_key, self.method.recipe_key, images, self.seed, compute)
 
     @property
     def references(self) -> np.ndarray:
@@ -104,10 +104,13 @@ class Preparation:
             facts |= {"losses": training["losses"], "seconds": training["seconds"]}
         embedder = _embedder(method, tensors, self.training_key, self.compute)
         rows = self.references
-        embeddings = embedder.embeddings(self.dataset, rows if len(rows) else np.array([self.sample_row]))
+        # One view of each head image: for the same time, more images help more than more views.
+        embeddings = embedder.embeddings(
+            self.dataset, rows if len(rows) else np.array([self.sample_row]), upright=True
+        )
         space = Space(learner.features, embeddings.shape[1])
         if len(rows):
-            space.fit(embeddings, torch.as_tensor(_numbers(self.dataset, "label", rows)), learner.shrinkage)
+            space.fit(embeddings, torch.as_tensor(_numbers(self.dataset, "label", rows)), learner.ridge)
         parameters, flops = (None, None) if isinstance(method.backbone, Table) else embedder.encoder.cost()
         trained_on = sorted(set(self.dataset.table["label"].iloc[self.rows if learner.recipe else rows]))
         facts |= describe(method) | {"parameters": parameters, "flops": flops}
@@ -123,7 +126,8 @@ class Preparation:
             dataset.pixels(self.method.backbone.size, self.rows), labels, groups, self.compute
         )
         note(
-            f"Training {self.method.backbone_name} ({recipe.name}) on {len(labels):,} images of {data.classes} classes"
+            f"Training {self.method.backbone_name} ({recipe.name}) "
+            f"on {len(labels):,} images of {data.classes} classes"
         )
         encoder = new_encoder(self.method, self.seed)
         with torch.random.fork_rng(devices=[]):
@@ -148,7 +152,7 @@ def describe(method: Method) -> dict[str, Any]:
         "learner": learner,
         "backbone": backbone,
         "settings": method.settings,
-        "backbone_key": method.backbone_key,
+        "content": method.backbone.content(),
     }
 
 

@@ -65,6 +65,7 @@ class Record(Scores):
     precision: str
     models: tuple[str, ...]  # one key for each fold
     training_curve: list[tuple[int, float]]  # (step, mean loss since the last point) of the first fold
+    temperature: float | None = None  # that calibrates these probabilities; only for validation classes
     train_seconds: float
     test_seconds: float
 

@@ -110,8 +110,8 @@ def sweep(assignments: Iterable[str]) -> dict[str, Settings]:
             v.strip() for v in listed
         ]
     variants: dict[str, Settings] = {}
-    for values in itertools.islice(itertools.product(*choices.values()), MAX_SWEEP + 1):
-        chosen = dict(zip(choices, values, strict=True))
+    for texts in itertools.islice(itertools.product(*choices.values()), MAX_SWEEP + 1):
+        chosen = dict(zip(choices, texts, strict=True))
         label = " ".join(f"{name}={text}" for name, text in chosen.items() if len(choices[name]) > 1)
         variants[label] = {name: _value(text) for name, text in chosen.items()}
     if len(variants) > MAX_SWEEP:

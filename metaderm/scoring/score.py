@@ -86,7 +86,8 @@ def _pair_accuracy(
     recall = members.astype(float) @ beats / sizes[..., None]
     total, met = _pair_sums(classes, recall), _pair_sums(classes, np.ones_like(recall))
     np.fill_diagonal(met, 0)
-    return np.where(met > 0, ((total + total.T) / 2 / met.clip(1)).round(4), None).tolist()  # type: ignore[call-overload]
+    means = ((total + total.T) / 2 / np.where(met > 0, met, np.nan)).round(4).tolist()
+    return [[None if np.isnan(mean) else mean for mean in row] for row in means]
 
 
 def _common_called_rare(confusion: np.ndarray, common: np.ndarray) -> float | None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from metaderm.backbones.winograd import direct_convolutions
 from metaderm.bounds import Count, Positive, Steps
 from metaderm.training.recipe import gradient_of, trainable
 
@@ -49,7 +50,8 @@ def run(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
     """Each episode's network on its own inputs: [E, N, ...] to [E, N, ways]."""
     if len(inputs) == 1:  # vmap would cost the channels-last layout
         return functional_call(network, {name: t.squeeze(0) for name, t in state.items()}, inputs[0])[None]
-    return vmap(lambda own, batch: functional_call(network, own, batch))(state, inputs)
+    with direct_convolutions():
+        return vmap(lambda own, batch: functional_call(network, own, batch))(state, inputs)
 
 
 def adapt(

@@ -103,7 +103,8 @@ def _checked_loss(losses: Tensor, recipe: Recipe) -> float:
     if not math.isfinite(loss):
         step = int(losses.isfinite().logical_not().nonzero()[0]) + 1
         raise MetadermError(
-            f"Training ({recipe.name}) diverged: the loss is not finite at step {step}. Lower the learning rate."
+            f"Training ({recipe.name}) diverged: the loss is not finite at step {step}. "
+            "Lower the learning rate."
         )
     return loss
 

@@ -1,0 +1,1 @@
+"""The parts of benchmarks/peers.py. They run in the peers' environment."""

@@ -1,0 +1,52 @@
+"""Finding what an earlier run learned, and how well its probabilities were calibrated."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaderm.errors import MetadermError
+from metaderm.runs.prepare import model_path
+from metaderm.runs.record import Record, read_record
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    model: Path
+    temperatures: dict[int, float]  # by shots, from the same method's validation runs
+
+
+def _method(record: Record) -> tuple[object, ...]:
+    return record.dataset, record.learner, record.backbone, record.settings, record.revisions
+
+
+def find_run(path: Path, learner: str | None = None, backbone: str | None = None) -> EarlierRun:
+    """From one record, or from an `--out` folder in which the learner and backbone single out one model."""
+    out = path if path.is_dir() else path.absolute().parents[1]
+    records = {file: read_record(file) for file in sorted((out / "records").glob("*.json"))}
+    if not path.is_dir():
+        candidates = {path: read_record(path)}
+    else:
+        candidates = {
+            file: record
+            for file, record in records.items()
+            if record.split == "test"
+            and (record.learner == Path(learner).name if learner else record.learner != "color")
+            and (backbone is None or record.backbone == Path(backbone).name)
+        }
+    distinct = {record.models: file for file, record in candidates.items()}
+    if not distinct:
+        raise MetadermError(
+            f"{path} holds no such run. Name an --out folder of `metaderm bench`, or a record in it."
+        )
+    if len(distinct) > 1:
+        listed = "".join(f"\n  {file}" for file in list(distinct.values())[:20])
+        raise MetadermError(
+            f"{path} holds {len(distinct)} models. Choose with --learner and --backbone, "
+            f"or name a record:{listed}"
+        )
+    chosen = candidates[distinct.popitem()[1]]
+    if not (model := model_path(out, chosen.models[0])).exists():
+        raise MetadermError(
+            f"The model of {path} should be {model}, which is missing. Make it with: {chosen.command}"
+        )
+    alike = [record for record in records.values() if _method(record) == _method(chosen)]
+    return EarlierRun(model, {record.shots: record.temperature for record in alike if record.temperature})

@@ -1,0 +1,115 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from metaderm.backbones.classic import Conv4, ResNet12
+from metaderm.backbones.convnet import P4, P4M, Plain
+from metaderm.backbones.encoder import Encoder
+from metaderm.backbones.gconv import GroupConv, transform
+from metaderm.backbones.steerable import C8, D8, import_e2cnn
+
+pytestmark = pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+
+
+def trained(backbone):
+    """An encoder whose weights, biases and statistics have all left their symmetric start."""
+    torch.manual_seed(0)
+    encoder = Encoder(backbone, backbone.network())
+    optimizer = torch.optim.Adam(encoder.parameters(), 0.005)
+    for _ in range(12):
+        embeddings = encoder(torch.rand(4, 3, 32, 32) * torch.linspace(0, 1, 32))
+        (embeddings * torch.randn_like(embeddings)).sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        for _ in range(40):  # until the stored statistics leave no layer dead
+            encoder(torch.rand(2, 3, 32, 32) * torch.rand(2, 3, 1, 1))
+    return encoder.eval()
+
+
+def changes(encoder, size):
+    """How far each of the square's symmetries moves the embedding."""
+    images = torch.rand(1, 3, size, size) * torch.linspace(0, 1, size)[:, None] * torch.linspace(0.3, 1, size)
+    with torch.no_grad():
+        return [(encoder(transform(images, g)) - encoder(images)).abs().max().item() for g in range(8)]
+
+
+@pytest.mark.parametrize("size", [21, 28, 45, 64, 84, 224])
+@pytest.mark.parametrize("readout", ["last", "layers"])
+def test_embeddings_are_invariant_to_their_group_and_no_more(size, readout):
+    plain, p4, p4m = (
+        changes(trained(kind(filters=(8,) * 6, readout=readout)), size) for kind in (Plain, P4, P4M)
+    )
+    assert max(p4m) < 1e-5
+    assert max(p4[:4]) < 1e-5 < max(p4[4:])
+    assert max(plain[1:4]) > 1e-5
+
+
+@pytest.mark.parametrize(("backbone", "symmetries"), [(C8(filters=(2, 3)), 4), (D8(filters=(2, 3)), 8)])
+def test_steerable_networks_are_invariant(backbone, symmetries):
+    assert max(changes(trained(backbone), 33)[:symmetries]) < 1e-4
+
+
+def test_averaging_eight_views_makes_any_backbone_invariant():
+    assert max(changes(trained(Conv4(filters=(4, 4), views=8, zooms=(1, 0.7))), 21)) < 1e-5
+
+
+@pytest.mark.parametrize("order", [4, 8])
+def test_group_convolutions_can_equal_e2cnns(order):
+    """e2cnn's two layers, copied filter by filter, give the same maps: so ours turn their filters alike."""
+    torch.manual_seed(0)
+    e2cnn = import_e2cnn()
+    space = e2cnn.gspaces.Rot2dOnR2(4) if order == 4 else e2cnn.gspaces.FlipRot2dOnR2(4)
+    types = [
+        e2cnn.nn.FieldType(space, n * [r])
+        for n, r in ((3, space.trivial_repr), (2, space.regular_repr), (5, space.regular_repr))
+    ]
+    theirs = [e2cnn.nn.R2Conv(a, b, 3, padding=1, bias=False) for a, b in pairwise(types)]
+    first, second = (layer.expand_parameters()[0].detach() for layer in theirs)
+    first, second = first.view(2, order, 3, 3, 3), second.view(5, order, 2, order, 3, 3)
+    # The libraries may number the group's elements differently, so match them by the first layer.
+    place = [
+        min(range(order), key=lambda h: (first[:, h] - transform(first[:, 0], g)).norm())
+        for g in range(order)
+    ]
+    ours = [GroupConv(3, 2, order, 1), GroupConv(2, 5, order, order)]
+    ours[0].weight.data = first[:, :1].permute(0, 3, 4, 1, 2).contiguous()
+    ours[1].weight.data = second[:, 0][:, :, place].permute(0, 3, 4, 2, 1).contiguous()
+    images = torch.randn(2, 3, 9, 9)
+    expected = theirs[1](theirs[0](e2cnn.nn.GeometricTensor(images, types[0]))).tensor.view(2, 5, order, 9, 9)
+    assert sorted(place) == list(range(order))
+    actual = ours[1](ours[0](images)).view(2, order, 5, 9, 9).transpose(1, 2)
+    torch.testing.assert_close(actual, expected[:, :, place], atol=1e-4, rtol=1e-4)
+
+
+def test_the_filter_expansions_gradient_is_right():
+    conv = GroupConv(2, 3, 8, 8).double()
+    maps = torch.randn(1, 16, 3, 3, dtype=torch.double)
+    assert torch.autograd.gradcheck(
+        lambda weight: torch.func.functional_call(conv, {"weight": weight}, maps), conv.weight, fast_mode=True
+    )
+
+
+def test_standard_networks_match_in_parameters():
+    counts = [Encoder(kind(), kind().network()).cost()[0] for kind in (Plain, P4, P4M, C8, D8)]
+    assert max(counts) / min(counts) < 1.1
+
+
+def test_cost_has_a_closed_form():
+    backbone = P4M(size=16, filters=(2, 32), readout="last")
+    parameters, flops = Encoder(backbone, backbone.network()).cost()
+    assert parameters == 2 * 3 * 9 + 32 * 2 * 8 * 9 + 2 * (2 + 32)
+    assert flops == 2 * 9 * (16 * 16 * 3 * 16 + 8 * 8 * 16 * 256)
+
+
+def test_resnet12_has_its_published_size():
+    assert np.round(sum(w.numel() for w in ResNet12().network().parameters()) / 1e6, 1) == 12.4
+
+
+def test_plain_is_an_ordinary_convolution():
+    conv, images = GroupConv(3, 4, 1, 1), torch.randn(1, 3, 5, 5)
+    torch.testing.assert_close(
+        conv(images), F.conv2d(images, conv.weight[:, :, :, 0].permute(0, 3, 1, 2), padding=1)
+    )

@@ -1,0 +1,122 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from metaderm import MetadermError, format_results
+from metaderm.learners.catalog import LEARNERS
+from metaderm.runs.embed import embed_dataset
+
+TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
+
+
+@pytest.fixture
+def weights():
+    torch.manual_seed(0)
+    model = timm.create_model(TIMM).eval()
+    save_file(model.state_dict(), "weights.safetensors")
+    torch.save({"state_dict": model.state_dict()}, "weights.pth")
+    return model
+
+
+@pytest.fixture
+def table(stripes):
+    dataset = stripes()
+    values = np.random.default_rng(0).normal(size=(98, 3)) + 9 * np.eye(7, 3, -1).repeat(14, 0)
+    frame = pd.DataFrame(values, index=dataset.table.image.rename("image")).sample(frac=1, random_state=0)
+    frame.add_prefix("f").to_csv("embeddings.csv")
+    np.savez("embeddings.npz", image=frame.index.to_numpy(str), embedding=frame.to_numpy())
+    return frame
+
+
+LOCAL = {"weights": "weights.safetensors", "size": 16}
+KINDS = {
+    "plain": ("plain", {}),
+    "p4m": ("p4m", {}),
+    "c8": ("c8", {}),
+    "d8": ("d8", {}),
+    "conv4": ("conv4", {}),
+    "resnet12": ("resnet12", {}),
+    "frozen": (f"timm:{TIMM}", LOCAL),
+    "tuned": (f"timm:{TIMM}", LOCAL | {"tune": True, "steps": 1}),
+    "table": ("table:embeddings.csv", {}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, weights, table, kind):
+    backbone, settings = KINDS[kind]
+    learners = [name for name in LEARNERS if name != "color"]
+    refused = {"reptile", "fomaml"} if kind in ("frozen", "table") else {"portable"}
+    for learner in refused:
+        with pytest.raises(MetadermError, match="frozen"):
+            run(learner=learner, backbone=backbone, settings=settings)
+    records = run(
+        learner=[n for n in learners if n not in refused], backbone=backbone, settings=settings, episodes=2
+    )
+    assert {record.learner for record in records} == set(learners) - refused
+    assert {bool(record.pretraining) for record in records} == {":" in backbone}
+    assert [record.learner for record in records if record.transductive] == ["bdcspn"]
+
+
+@pytest.mark.parametrize("file", ["weights.safetensors", "weights.pth"])
+def test_timm_embeddings_use_the_models_own_normalisation(stripes, weights, file):
+    dataset, config = stripes(), weights.pretrained_cfg
+    images = (dataset.pixels(16)[:] / 255 - config["mean"]) / config["std"]
+    expected = weights.forward_head(
+        weights.forward_features(torch.tensor(images).float().movedim(-1, 1)), pre_logits=True
+    )
+    np.testing.assert_allclose(
+        embed_dataset(dataset, f"timm:{TIMM}", size=16, weights=file), expected.detach(), atol=1e-5
+    )
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_bad_weights_are_named_and_never_unpickled(stripes, weights):
+    torch.save({"state_dict": Payload()}, "code.pth")
+    save_file({"other": torch.zeros(1)}, "other.safetensors")
+    for file, cause in (
+        ("code.pth", "weights alone"),
+        ("other.safetensors", "lacks"),
+        ("absent.pth", "is not"),
+    ):
+        with pytest.raises(MetadermError, match=f"{file}.*{cause}"):
+            embed_dataset(stripes(), f"timm:{TIMM}", size=16, weights=file)
+    assert not Path("ran").exists()
+
+
+def test_new_weights_under_an_old_name_are_a_new_result(run, weights):
+    (before,) = run(backbone=f"timm:{TIMM}", settings=LOCAL)
+    save_file(timm.create_model(TIMM).state_dict(), "weights.safetensors")
+    (after,) = run(backbone=f"timm:{TIMM}", settings=LOCAL)
+    assert before.calibration_error != after.calibration_error
+    assert "weights.safetensors" not in after.model_dump_json()
+
+
+def test_a_model_that_saw_the_test_set_is_flagged_and_kept_apart(run, stripes, table):
+    dataset = stripes(name="isic2018")
+    records = run(dataset, backbone="table:embeddings.csv", settings={"pretraining": "Derm1M, HAM10000"})
+    records += run(dataset, backbone="table:embeddings.csv", settings={"pretraining": "ImageNet"}) + run(
+        dataset
+    )
+    assert [record.saw_test_set for record in records] == [True, False, False]
+    assert all(text in format_results(records) for text in ("(!)", "-- pretrained", "-- from scratch"))
+
+
+def test_tables_of_embeddings(run, table):
+    text, arrays = (run(backbone=f"table:embeddings.{suffix}")[0] for suffix in ("csv", "npz"))
+    assert text.accuracy == arrays.accuracy > 0.9
+    table.iloc[1:].add_prefix("f").to_csv("short.csv")
+    with pytest.raises(MetadermError, match=f"no embedding for 1 image: {table.index[0]}"):
+        run(backbone="table:short.csv")
+    table.add_prefix("f").assign(site="arm").to_csv("text.csv")
+    with pytest.raises(MetadermError, match="row 2, column 'site'"):
+        run(backbone="table:text.csv")
