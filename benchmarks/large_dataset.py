@@ -10,13 +10,11 @@ It needs about 3 GB of temporary space, and a Unix system.
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from measure import run_command
 from PIL import Image
 
 SIZE = (96, 72)
@@ -51,31 +49,16 @@ def write_dataset(folder: Path, count: int) -> None:
 
 
 def check(folder: Path, cache: Path) -> dict[str, float]:
-    command = [
-        "-c",
-        "from metaderm.cli.main import main; main()",
-        "data",
-        "check",
-        "--dataset",
-        "custom",
-        "--json",
-    ]
-    environment, started = os.environ | {"METADERM_CACHE": str(cache)}, time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            [sys.executable, *command, "--data", folder], stdout=output, env=environment
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            sys.exit("metaderm data check failed")
-        output.seek(0)
-        report = json.load(output)
+    os.environ["METADERM_CACHE"] = str(cache)
+    output, seconds, gigabytes = run_command(
+        "data", "check", "--dataset", "custom", "--json", "--data", folder
+    )
+    report = json.loads(output)
     return {
         "images": report["images"],
         "groups": report["groups"],
         "seconds": round(seconds, 1),
-        "peak_gb": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+        "peak_gb": round(gigabytes, 2),
     }
 
 

@@ -75,7 +75,7 @@ def central(maps):
 def in_memory(dataset, rows, size):
     images = torch.as_tensor(dataset.pixels(size, rows)[:]).permute(0, 3, 1, 2).contiguous() / 255
     labels = dataset.table["label"].iloc[rows].factorize(sort=True)[0]
-    return l2l.data.MetaDataset(list(zip(images, labels.tolist(), strict=True)))
+    return l2l.data.MetaDataset(torch.utils.data.StackDataset(images, labels.tolist()))
 
 
 def training_tasks(data, ways, shots, augmentation):

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone, Readout
 from metaderm.backbones.gconv import GroupConv
 from metaderm.bounds import Widths
+
+VECTOR_WIDTH = 8
 
 
 def halve(maps: Tensor) -> Tensor:
@@ -17,18 +20,42 @@ def halve(maps: Tensor) -> Tensor:
     return F.max_pool2d(maps, window, stride=2)
 
 
+class FieldNorm(nn.BatchNorm2d):
+    """Batch norm in which a field's orientations share their statistics and weights."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pixels = maps.permute(0, 2, 3, 1)
+        if self.num_features < VECTOR_WIDTH:
+            return self._by_channel(pixels.flatten(0, 2)).view(pixels.shape).permute(0, 3, 1, 2)
+        fields = pixels.reshape(*pixels.shape[:2], -1, self.num_features).permute(0, 3, 1, 2)
+        return super().forward(fields).permute(0, 2, 3, 1).reshape(pixels.shape).permute(0, 3, 1, 2)
+
+    def _by_channel(self, values: Tensor) -> Tensor:
+        """The same on [N, G * F]. Torch's kernel is several times slower when F fills no vector register."""
+        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
+        order, mean, variance = values.shape[1] // self.num_features, self.running_mean, self.running_var
+        if self.training:
+            values, count = values.float(), len(values) * order
+            mean = values.mean(0).view(order, -1).mean(0)
+            variance = ((values * values).mean(0).view(order, -1).mean(0) - mean * mean).clamp(min=0)
+            self.running_mean += self.momentum * (mean.detach() - self.running_mean)
+            self.running_var += self.momentum * (
+                variance.detach() * count / max(count - 1, 1) - self.running_var
+            )
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul((self.bias - mean * scale).repeat(order), values, scale.repeat(order))
+
+
 class Block(nn.Module):
-    """Convolution, pooling, batch norm, ReLU. A field's orientations share their normalisation."""
+    """Convolution, pooling, batch norm, ReLU: the paper's order, and the cheapest."""
 
     def __init__(self, conv: nn.Module, fields: int) -> None:
         super().__init__()
         self.conv = conv
-        self.norm = nn.BatchNorm2d(fields)
+        self.norm = FieldNorm(fields)
 
     def forward(self, maps: Tensor) -> Tensor:
-        pixels = halve(self.conv(maps)).permute(0, 2, 3, 1)
-        fields = pixels.reshape(len(pixels), pixels.shape[1], -1, self.norm.num_features).permute(0, 3, 1, 2)
-        return self.norm(fields).relu_().permute(0, 2, 3, 1).reshape(pixels.shape).permute(0, 3, 1, 2)
+        return self.norm(halve(self.conv(maps))).relu()
 
 
 class ConvNet(nn.Module):

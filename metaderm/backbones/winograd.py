@@ -8,14 +8,16 @@ products themselves.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-MIN_CHANNELS = 64
-MIN_TILES = 48  # below this, transforming the filters costs more than it saves
+MIN_CHANNELS = 32
+MIN_TILES = 24  # below this, transforming the filters costs more than it saves
 CHUNK_TILES = 256  # whose transforms stay in the cache
 
 _allowed = ContextVar("winograd", default=True)
@@ -35,60 +37,68 @@ def _transforms() -> list[Tensor]:
 INPUT, FILTER, OUTPUT = _transforms()
 
 
-def _chunks(count: int, rows: int, columns: int) -> Iterator[tuple[slice, slice]]:
-    """Ranges of images and of tile rows."""
+def _chunks(count: int, rows: int, columns: int) -> Iterator[tuple[slice, ...]]:
+    """Indices into `_tiles` that take a range of images and of tile rows."""
     images, step = max(1, CHUNK_TILES // (rows * columns)), max(1, CHUNK_TILES // columns)
     for first in range(0, count, images):
         for row in range(0, rows, step):
-            yield slice(first, first + images), slice(row, row + step)
+            yield np.s_[:, :, first : first + images, row : row + step]
 
 
-def _tiles(maps: Tensor, side: int) -> Tensor:
-    """[B, C, H, W] as a view [side, side, B, rows, columns, C] of tiles 4 apart, zero-padded."""
-    margin, (height, width) = (side - 4) // 2, maps.shape[-2:]
+def _padded(maps: Tensor, margin: int) -> Tensor:
+    """[B, C, H, W] to [B, H', W', C]: whole tiles, and a margin of zeros."""
+    height, width = maps.shape[-2:]
     padding = (0, 0, margin, margin + -width % 4, margin, margin + -height % 4)
-    pixels = maps.permute(0, 2, 3, 1)
-    padded = F.pad(pixels, padding) if any(padding) else pixels
-    return padded.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3)
+    return F.pad(maps.permute(0, 2, 3, 1), padding) if any(padding) else maps.permute(0, 2, 3, 1)
+
+
+def _tiles(pixels: Tensor, side: int) -> Tensor:
+    """[B, H, W, C] as a view [side, side, B, rows, columns, C] of tiles that lie 4 apart."""
+    return pixels.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3)
 
 
 def _transformed(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """[36, tiles, C]."""
-    return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(36, -1, tiles.shape[-1])
+    """[len(matrix), tiles, C]."""
+    return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(len(matrix), -1, tiles.shape[-1])
 
 
 def _forward(maps: Tensor, filters: Tensor, keep: list[Tensor] | None = None) -> Tensor:
-    """`filters` is [3, 3, in, out]. `keep` receives each chunk's transformed input."""
-    tiles, spectrum = _tiles(maps, 6), _transformed(FILTER, filters)
+    """`keep` receives the transformed filters [36, out, in], then each chunk's transformed input."""
+    tiles, spectrum = _tiles(_padded(maps, 1), 6), _transformed(FILTER, filters.permute(2, 3, 0, 1))
     count, rows, columns = tiles.shape[2:5]
-    result = maps.new_empty(count, 4 * rows, 4 * columns, filters.shape[-1]).permute(0, 3, 1, 2)
-    targets = _tiles(result, 4)
-    for images, band in _chunks(count, rows, columns):
-        inputs, target = _transformed(INPUT, tiles[:, :, images, band]), targets[:, :, images, band]
-        target.copy_((OUTPUT @ (inputs @ spectrum).flatten(1)).view(target.shape))
+    result = maps.new_empty(count, 4 * rows, 4 * columns, len(filters))
+    for chunk in _chunks(count, rows, columns):
+        inputs, target = _transformed(INPUT, tiles[chunk]), _tiles(result, 4)[chunk]
+        target.copy_(_transformed(OUTPUT, inputs @ spectrum.mT).view(target.shape))
         if keep is not None:
-            keep.append(inputs)
-    return result[..., : maps.shape[-2], : maps.shape[-1]]
+            keep += [inputs] if keep else [spectrum, inputs]
+    return result.permute(0, 3, 1, 2)[..., : maps.shape[-2], : maps.shape[-1]]
 
 
 class _Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, filters: Tensor) -> Tensor:
-        inputs: list[Tensor] = []
-        result = _forward(maps, filters.permute(2, 3, 1, 0), inputs)
-        ctx.save_for_backward(filters, *inputs)
+        kept: list[Tensor] = []
+        result = _forward(maps, filters, kept)
+        ctx.save_for_backward(*kept)
         return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        filters, *inputs = ctx.saved_tensors
-        tiles, spectrum = _tiles(gradient, 4), gradient.new_empty(36, *filters.shape[:2])
-        for number, (images, band) in enumerate(_chunks(*tiles.shape[2:5])):
-            outputs = _transformed(OUTPUT.T, tiles[:, :, images, band])
-            spectrum.baddbmm_(outputs.mT, inputs[number], beta=min(number, 1))
-        of_filters = (FILTER.T @ spectrum.flatten(1)).view(3, 3, *filters.shape[:2]).permute(2, 3, 0, 1)
-        return _forward(gradient, filters.permute(2, 3, 0, 1).flip(0, 1)), of_filters
+        spectrum, *inputs = ctx.saved_tensors
+        tiles, of_spectrum = _tiles(_padded(gradient, 0), 4), torch.empty_like(spectrum)
+        count, rows, columns = tiles.shape[2:5]
+        of_pixels = gradient.new_zeros(count, 4 * rows + 2, 4 * columns + 2, spectrum.shape[-1])
+        for number, chunk in enumerate(_chunks(count, rows, columns)):
+            outputs, target = _transformed(OUTPUT.T, tiles[chunk]), _tiles(of_pixels, 6)[chunk]
+            of_spectrum.baddbmm_(outputs.mT, inputs[number], beta=min(number, 1))
+            of_tiles = _transformed(INPUT.T, outputs @ spectrum).view(target.shape)
+            for part in product((slice(4), slice(4, 6)), repeat=2):  # tiles overlap, but these parts do not
+                target[part].add_(of_tiles[part])
+        height, width = gradient.shape[-2:]
+        of_filters = _transformed(FILTER.T, of_spectrum).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        return of_pixels[:, 1 : height + 1, 1 : width + 1].permute(0, 3, 1, 2), of_filters
 
 
 @contextmanager
@@ -111,4 +121,4 @@ def convolve(maps: Tensor, filters: Tensor) -> Tensor:
         return F.conv2d(maps, filters, padding=filters.shape[-1] // 2)
     if torch.is_grad_enabled():
         return _Winograd.apply(maps, filters)
-    return _forward(maps, filters.permute(2, 3, 1, 0))
+    return _forward(maps, filters)

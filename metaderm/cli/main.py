@@ -6,6 +6,7 @@ import typer
 
 from metaderm.cli import audit, bench, data, info, predict
 from metaderm.errors import MetadermError
+from metaderm.runs.allocator import keep_freed_memory
 
 # Plain help starts in half the time of Rich's.
 app = typer.Typer(
@@ -26,6 +27,7 @@ app.command()(info.cache)
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app(prog_name="metaderm")
     except (MetadermError, OSError) as error:

@@ -189,7 +189,7 @@ def _cause(path: Path, error: Exception) -> str:
     if not path.stat().st_size:
         return "the file is empty"
     if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _formats():
-        return "HEIC needs an extra: pip install 'metaderm[heic]'"
+        return "HEIC needs the heic extra: pip install pillow-heif"
     return "damaged, or in an unsupported format (JPEG, PNG, TIFF, BMP, WebP and HEIC are read)"
 
 

@@ -20,7 +20,7 @@ from metaderm.training.adapt import run
 from metaderm.training.compute import Compute
 
 CPU_BATCH_BYTES = 8 << 20  # stays in the cache
-QUERY_PIXELS = 16 * 64 * 64  # that a CPU takes through a network at once
+QUERY_PIXELS = 32 * 64 * 64  # that a CPU takes through a network at once
 
 
 def _labels(episodes: Episodes, compute: Compute) -> Tensor:

@@ -17,6 +17,7 @@ import torch
 
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
+from metaderm.runs.allocator import keep_freed_memory
 from metaderm.runs.evaluate import evaluate
 from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
@@ -46,6 +47,7 @@ def is_finished(plans: list[Plan]) -> bool:
 
 def run_job(job: Job) -> None:
     """What another process does with a job."""
+    keep_freed_memory()
     local_compute(job.device)
     for plan in plan_job(job):
         evaluate(plan)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from metaderm.backbones.classic import Conv4, ResNet12
-from metaderm.backbones.convnet import P4, P4M, Plain
+from metaderm.backbones.convnet import P4, P4M, FieldNorm, Plain
 from metaderm.backbones.encoder import Encoder
 from metaderm.backbones.gconv import GroupConv, transform
 from metaderm.backbones.steerable import C8, D8, import_e2cnn
@@ -113,3 +113,17 @@ def test_plain_is_an_ordinary_convolution():
     torch.testing.assert_close(
         conv(images), F.conv2d(images, conv.weight[:, :, :, 0].permute(0, 3, 1, 2), padding=1)
     )
+
+
+@pytest.mark.parametrize("fields", [3, 8])
+def test_field_norm_is_batch_norm_over_orientations_too(fields):
+    ours, reference = FieldNorm(fields), torch.nn.BatchNorm3d(fields)
+    for norm in (ours, reference):
+        norm.weight.data, norm.bias.data = torch.linspace(-1, 2, fields), torch.linspace(0, 1, fields)
+    for training in (True, False):
+        maps = (2 * torch.randn(2, 4, fields, 3, 5) + 1).requires_grad_()
+        actual = ours.train(training)(maps.flatten(1, 2))
+        expected = reference.train(training)(maps.transpose(1, 2)).transpose(1, 2).flatten(1, 2)
+        torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-4)
+        gradients = (torch.autograd.grad(own.sin().sum(), maps)[0] for own in (actual, expected))
+        torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)

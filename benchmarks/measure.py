@@ -1,0 +1,20 @@
+"""The time and peak memory of one metaderm command."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+
+def run_command(*words: object) -> tuple[str, float, float]:
+    """Its output, seconds and peak gigabytes."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen([sys.executable, "-m", "metaderm", *map(str, words)], stdout=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            sys.exit(f"metaderm {words[0]} failed")
+        output.seek(0)
+        return output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
