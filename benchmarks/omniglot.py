@@ -21,7 +21,7 @@ PROTONET = {"steps": 2000, "train_ways": 40, "train_shots": 1, "train_queries": 
 REPTILE = {
     **{"steps": 2500, "tasks": 4, "train_shots": 10, "inner_steps": 5, "inner_batch": 10, "inner_lr": 1e-3},
     **{"adapt_steps": 50, "adapt_batch": 5, "adapt_optimizer": "adam", "adapt_lr": 1e-3},
-    **{"adapt_norm": "support", "head_start": "learned"},
+    **{"adapt_norm": "support", "head_start": "learned", "inner_head": "learned"},
 }
 RUNS = {
     "protonet": ("protonet", PROTONET, 2000),

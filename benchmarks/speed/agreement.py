@@ -72,7 +72,9 @@ def bdcspn_gap():
 def check() -> dict[str, float]:
     """Each gap. Raises if one is too large."""
     dataset, one_step = load_dataset("demo"), {"steps": 1, "tasks": 1, "optimizer": "sgd", "lr": 0.5}
-    reptile = ReptileTraining(**one_step, train_ways=2, inner_optimizer="sgd", inner_lr=0.05)
+    reptile = ReptileTraining(
+        **one_step, train_ways=2, inner_optimizer="sgd", inner_lr=0.05, inner_head="learned"
+    )
     gaps = {
         "ProtoNet's update": update_gap(dataset, Episodic(**one_step), protonet_update),
         "Reptile's update": update_gap(dataset, reptile, reptile_update),

@@ -39,6 +39,8 @@ from metaderm.training.batches import training_set
 from metaderm.training.compute import Compute
 from metaderm.training.loop import train
 
+# 600x450 files then have about 250 kB, as ISIC's originals do. Entropy decoding grows with those bytes.
+JPEG = {600: {"quality": 97, "subsampling": 0}, 1640: {"quality": 90}}
 CPU, SHOTS = Compute(), (1, 3, 5)
 # easyfsl passes an argument that torch has dropped.
 torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None
@@ -198,12 +200,12 @@ def score(dataset, _):
 def _decode(dataset, folder, width, height, count):
     """JPEGs of this size, made from the dataset's images with grain added for a camera's detail."""
     root, rng = Path(tempfile.mkdtemp(dir=cache_root())), np.random.default_rng(0)
-    grain = rng.integers(-4, 5, (height, width, 3))
+    grain = rng.integers(-7, 8, (height, width, 3))
     for number, name in enumerate(dataset.table["image"][:count]):
         pixels = np.asarray(Image.open(next(Path(folder).glob(name))).resize((width, height), Image.BICUBIC))
         (root / str(number % 4)).mkdir(exist_ok=True)
         Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(
-            root / str(number % 4) / f"{number}.jpg", quality=90
+            root / str(number % 4) / f"{number}.jpg", **JPEG[width]
         )
 
     def ours():

@@ -154,6 +154,12 @@ def train_reptile(network, recipe, data):
         for _ in range(recipe.tasks):
             nn.utils.vector_to_parameters(start.clone(), weights)
             images, labels = next(tasks)
+            with torch.no_grad():
+                means = (
+                    network(images[-recipe.inner_batch :]).view(-1, recipe.train_ways, network.width).mean(0)
+                )
+                model[1].weight.copy_(2 * means)
+                model[1].bias.copy_(-means.square().sum(1))
             for batch in torch.arange(recipe.inner_steps * recipe.inner_batch).split(recipe.inner_batch):
                 inner.zero_grad()
                 F.cross_entropy(model(images[batch % len(images)]), labels[batch % len(images)]).backward()

@@ -9,13 +9,13 @@ from metaderm.backbones.base import Backbone
 
 class CentralColor(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        margin = images.shape[-1] // 4
+        margin = 3 * images.shape[-1] // 8
         return images[..., margin:-margin, margin:-margin].mean((2, 3))
 
 
 @dataclass(frozen=True)
 class MeanColor(Backbone):
-    """The mean colour of the image's central quarter."""
+    """The mean colour of the image's centre: a quarter of its width and height."""
 
     @property
     def frozen(self) -> bool:

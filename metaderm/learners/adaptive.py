@@ -39,8 +39,7 @@ class AdaptiveLearner(Learner):
         for layer in norm_layers(network).values():
             layer.train(own_statistics)
         if self.head_start == "prototypes":
-            with torch.no_grad():
-                self._start_at_prototypes(network, state, support, labels)
+            start_at_prototypes(network, state, support, labels, self.sharpness)
         adapt(network, state, support, labels, self.adaptation, moments)
         if own_statistics:
             with torch.no_grad():
@@ -48,9 +47,15 @@ class AdaptiveLearner(Learner):
         network.eval()
         return state
 
-    def _start_at_prototypes(self, network: nn.Module, state: State, support: Tensor, labels: Tensor) -> None:
-        body = {name.removeprefix("body."): t for name, t in state.items() if name.startswith("body.")}
-        embeddings = run(network.get_submodule("body"), body, support).float()
+
+def start_at_prototypes(
+    network: nn.Module, state: State, support: Tensor, labels: Tensor, sharpness: float
+) -> None:
+    """Set each episode's head to the nearest class mean of its support set (Triantafillou et al., 2020)."""
+    assert isinstance(network, nn.Sequential)
+    with torch.no_grad():
+        body = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
+        embeddings = run(network[:-1], body, support).float()
         prototypes = Task(embeddings, labels, embeddings, state["head.bias"].shape[1]).prototypes
-        state["head.weight"].copy_(2 * self.sharpness * prototypes)
-        state["head.bias"].copy_(-self.sharpness * prototypes.square().sum(-1))
+        state["head.weight"].copy_(2 * sharpness * prototypes)
+        state["head.bias"].copy_(-sharpness * prototypes.square().sum(-1))

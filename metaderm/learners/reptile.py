@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from metaderm.backbones.encoder import Encoder
 from metaderm.bounds import Count, Positive, Steps, Ways
-from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.adaptive import AdaptiveLearner, start_at_prototypes
 from metaderm.training.adapt import Adaptation, State, adapt, stacked
 from metaderm.training.batches import Batches
 from metaderm.training.recipe import Recipe, trainable
@@ -20,7 +20,7 @@ class ReptileTraining(Recipe):
     name: ClassVar[str] = "reptile"
     meta_learns: ClassVar[bool] = True
 
-    steps: Steps = 150
+    steps: Steps = 400
     optimizer: Literal["adam", "sgd"] = "sgd"
     lr: Positive = 1.0  # the share of the way to the adapted weights
     schedule: Literal["cosine", "linear", "constant"] = "linear"
@@ -30,6 +30,9 @@ class ReptileTraining(Recipe):
     inner_batch: Count = 8
     inner_optimizer: Literal["adam", "sgd"] = "adam"
     inner_lr: Positive = 3e-3
+    # Classes take their ways at random, so a learned head starts each task knowing nothing, and a short
+    # inner loop is over before the rest of the network gets a useful gradient.
+    inner_head: Literal["prototypes", "learned"] = "prototypes"
 
     def for_ways(self, ways: int) -> Self:
         return replace(self, train_ways=self.train_ways or ways)
@@ -49,6 +52,9 @@ class ReptileTraining(Recipe):
         """Run the inner loop, keeping its running statistics in the network."""
         state, buffers = stacked(network, 1), dict(network.named_buffers())
         settings = Adaptation(self.inner_steps, self.inner_batch, self.inner_optimizer, self.inner_lr)
+        if self.inner_head == "prototypes":
+            last = slice(-max(self.inner_batch, len(state["head.bias"][0])), None)
+            start_at_prototypes(network, state, images[None, last], labels[last], sharpness=1)
         losses, moments = adapt(network, state, images[None], labels, settings, buffers.get("moments"))
         for name, tensor in (state | ({} if moments is None else {"moments": moments})).items():
             if name in buffers:

@@ -18,6 +18,9 @@ from metaderm.store.keys import content_key
 
 LearnerChoice = str | type[Learner] | Learner
 BackboneChoice = str | type[Backbone] | Backbone | None
+# The learning rates for training from scratch would wipe out pretrained weights.
+TUNING = {name: {"lr": 1e-4} for name in ("supervised", "episodic", "matching", "fomaml")}
+TUNING |= {"reptile": {"inner_lr": 1e-4}}
 
 
 @dataclass(frozen=True)
@@ -145,9 +148,9 @@ def resolve_method(
     # An object that the user built keeps its own values, whatever the preset.
     own = [flatten(choice) for choice in (learner, backbone) if isinstance(choice, Learner | Backbone)]
     defaults = fitter.backbone_settings if body.family == "timm" else {}
-    values = in_scope(
-        [preset or {}, defaults, *own, *layers], _scopes(fitter, body, learner_name, backbone_name)
-    )
+    scopes = _scopes(fitter, body, learner_name, backbone_name)
+    gentle = TUNING if configure(body, in_scope([*own, *layers], scopes)).pretrained_on() else {}
+    values = in_scope([preset or {}, gentle, defaults, *own, *layers], scopes)
     if learner_name == "color":  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(Budget())}
     fitter, body = configure(fitter, values), configure(body, values)

@@ -31,7 +31,7 @@ class Saved:
 
 
 def without_head(learner: str, backbone: str | None, settings: Settings, device: str) -> Saved:
-    layers = [{"features": "raw"}, sectioned(settings)]
+    layers = [sectioned(settings)]
     method = resolve_method(learner, backbone, layers=layers)
     check_settings([method], layers)
     if not method.backbone.frozen or method.learner.features != "raw":

@@ -58,7 +58,7 @@ class Mixing:
         """Mix images [B, 3, H, W], and their class probabilities [B, C] in the same proportion."""
         if not (self.mixup or self.cutmix):
             return images, targets
-        partners = torch.as_tensor(rng.permutation(len(images)))
+        partners = torch.as_tensor(rng.permutation(len(images))).to(images.device, non_blocking=True)
         if self.cutmix and not (self.mixup and rng.random() < 0.5):
             side = images.shape[-1]
             cut = round(side * np.sqrt(rng.beta(self.cutmix, self.cutmix)))

@@ -42,7 +42,7 @@ class Batches:
         """Images [count, 3, H, W] and their labels [count], with all classes equally often."""
         labels = np.resize(self.rng.permutation(self.data.classes), count)
         groups = self.rng.integers(self.data.pool.sizes[labels])
-        return self._images(labels, groups), torch.as_tensor(labels).to(self.data.device, non_blocking=True)
+        return self._images(labels, groups), self._send(labels)
 
     def episode(self, ways: int, shots: int) -> tuple[Tensor, Tensor]:
         """Images [shots * ways, 3, H, W] of random classes, and their ways: 0, 1, ..., 0, 1, ...
@@ -58,4 +58,10 @@ class Batches:
     def _images(self, labels: np.ndarray, groups: np.ndarray) -> Tensor:
         units = self.data.pool.starts[labels] + groups
         rows = self.data.pool.pick(units, self.rng.random(len(units)))
-        return self.augmentation(as_images(self.data.pixels[rows], self.data.device), self.rng)
+        pixels = self.data.pixels
+        # Indexing a GPU's tensor with a host array would wait for the GPU.
+        chosen = pixels[self._send(rows)] if isinstance(pixels, Tensor) else pixels[rows]
+        return self.augmentation(as_images(chosen, self.data.device), self.rng)
+
+    def _send(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values).to(self.data.device, non_blocking=True)

@@ -66,7 +66,14 @@ def test_episodes_adapted_together_match_torchs_optimisers(kind):
 
 def test_reptile_moves_towards_the_adapted_weights(data):
     recipe = ReptileTraining(
-        steps=2, tasks=1, lr=0.5, train_ways=2, train_shots=4, inner_steps=2, inner_batch=4
+        steps=2,
+        tasks=1,
+        lr=0.5,
+        train_ways=2,
+        train_shots=4,
+        inner_steps=2,
+        inner_batch=4,
+        inner_head="learned",
     )
     ours = network_for(recipe)
     expected, worker = copy.deepcopy(ours), copy.deepcopy(ours)
@@ -82,7 +89,9 @@ def test_reptile_moves_towards_the_adapted_weights(data):
 
 
 def test_fomaml_descends_the_query_loss_at_the_adapted_weights(data):
-    recipe = FomamlTraining(steps=1, tasks=1, optimizer="sgd", lr=0.3, train_ways=2, inner_steps=2)
+    recipe = FomamlTraining(
+        steps=1, tasks=1, optimizer="sgd", lr=0.3, train_ways=2, inner_steps=2, inner_head="learned"
+    )
     ours = network_for(recipe)
     expected, worker = copy.deepcopy(ours), copy.deepcopy(ours)
     images, labels = Batches(data, recipe.augmentation, np.random.default_rng([7, 0, 0])).episode(2, 13)
