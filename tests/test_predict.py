@@ -100,7 +100,7 @@ def test_a_model_file_cannot_choose_code_to_run(run, files):
     Classifier("runs").fit("support").save("model.safetensors")
     Path("planted.py").write_text("open('ran', 'w')")
     tensors, facts = load_weights(Path("model.safetensors"))
-    for change in ({"learner": "planted.py:X"}, {"backbone": "planted.py:X"}):
+    for change in ({"learner": "planted.py:X"}, {"backbone": "planted.py:X"}, {"learner": "lda:X"}):
         save_weights(Path("sent.safetensors"), tensors, facts | change)
         with pytest.raises(MetadermError, match="other code"):
             Classifier.load("sent.safetensors")

@@ -123,7 +123,7 @@ def _testing(dataset, name, count, rounds):
         shutil.rmtree(cache_root() / "embeddings", ignore_errors=True)
         prepared, embedder = (
             Prepared(method.learner, space, encoder, {}),
-            Embedder(method, CPU, encoder, "speed"),
+            Embedder(method, CPU, encoder),
         )
         suites = [sample_episodes(dataset, Sampling(shots=k), count) for k in SHOTS]
         return [scored(dataset, own, solve(prepared, embedder, dataset, own, fold.test)) for own in suites]

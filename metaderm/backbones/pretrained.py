@@ -100,7 +100,8 @@ class Timm(Backbone):
         except (OSError, RuntimeError) as error:
             raise MetadermError(
                 f"Could not get the weights of timm:{name} from huggingface.co ({error}). "
-                "Download them on another machine and pass --set weights=FILE."
+                "Run once on a machine with a network and copy its Hugging Face cache, "
+                "or for a single model pass --set weights=FILE."
             ) from error
         if pretrained and self.weights:
             _load_weights(model, self.weights, name)

@@ -3,7 +3,7 @@
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from torch import nn
 from metaderm.backbones.base import Backbone
 from metaderm.data.folders import stem
 from metaderm.data.names import counted, some
-from metaderm.data.tables import find_column, read_table
+from metaderm.data.sources.columns import USUAL_NAMES
+from metaderm.data.tables import column_key, find_column, read_table
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
 
@@ -20,6 +21,8 @@ from metaderm.store.hashes import file_hash
 @dataclass(frozen=True)
 class Table(Backbone):
     """table:FILE is a table of embeddings computed elsewhere: CSV, TSV, xlsx or npz."""
+
+    family: ClassVar[str] = "table"
 
     table: Path = Path()
     pretraining: str = "undeclared"
@@ -86,9 +89,8 @@ def _read_arrays(path: Path) -> tuple[list[str], np.ndarray]:
 def _read_cells(path: Path) -> tuple[list[str], np.ndarray]:
     table = read_table(path, ["image"])
     names = table.pop(find_column(table, "image"))
-    if reserved := [
-        name for name in table.columns if name.strip().lower() in ("", "label", "class", "group")
-    ]:
+    known = {column_key(name) for ranks in USUAL_NAMES.values() for rank in ranks for name in rank} | {""}
+    if reserved := [name for name in table.columns if column_key(name) in known]:  # a label must not leak
         raise MetadermError(f"{path}: column {reserved[0]!r} is no part of an embedding. Remove it.")
     values = table.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
     if not values.size:

@@ -26,6 +26,9 @@ def predict(
     label_column: Annotated[str | None, Option(help="The support table's column of diagnoses.")] = None,
     sheet: Annotated[str | None, Option(help="The sheet of an xlsx file.")] = None,
     image_root: Annotated[Path | None, Option(help="The folder of images, if not the table's.")] = None,
+    skip_bad_images: Annotated[
+        bool, Option("--skip-bad-images", help="Go on without support images that are missing.")
+    ] = False,
     save: Annotated[Path | None, Option(help="Save the fitted classifier as FILE.safetensors.")] = None,
     form: Annotated[str, Option("--format", help="table, csv or json.")] = "table",
     as_json: options.Json = False,
@@ -50,7 +53,12 @@ def predict(
     classifier = Classifier(model, learner=learner, backbone=backbone, settings=variants[0], device=device)
     if support:
         classifier.fit(
-            support, image_column=image_column, label_column=label_column, sheet=sheet, image_root=image_root
+            support,
+            image_column=image_column,
+            label_column=label_column,
+            sheet=sheet,
+            image_root=image_root,
+            skip_bad_images=skip_bad_images,
         )
     if save:
         classifier.save(save)

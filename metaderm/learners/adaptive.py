@@ -1,8 +1,9 @@
 """Learners that fit a support set by gradient steps on the network's weights."""
 
 import copy
+import math
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -40,7 +41,9 @@ class AdaptiveLearner(Learner):
             layer.train(own_statistics)
         if self.head_start == "prototypes":
             start_at_prototypes(network, state, support, labels, self.sharpness)
-        adapt(network, state, support, labels, self.adaptation, moments)
+        steps, whole_pass = self.adaptation.adapt_steps, math.ceil(len(labels) / self.adaptation.adapt_batch)
+        settings = replace(self.adaptation, adapt_steps=steps and max(steps, whole_pass))
+        adapt(network, state, support, labels, settings, moments)
         if own_statistics:
             with torch.no_grad():
                 run(network, state, support)

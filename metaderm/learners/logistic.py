@@ -17,6 +17,7 @@ MAX_ITERATIONS = 5000
 class Logistic(Learner):
     """Multinomial logistic regression on the support set."""
 
+    sharpness: Positive = 1.0
     penalty: Positive = 0.1  # on the squared weights: 1 / C in scikit-learn
 
     def logits(self, task: Task) -> Tensor:
@@ -30,4 +31,4 @@ class Logistic(Learner):
             gradient = ahead + importance * ((gram @ ahead).softmax(-1) - targets)
             previous, mix = mix, ahead - gradient / condition
             ahead = mix + momentum * (mix - previous)
-        return task.query @ (task.support.mT @ mix)
+        return self.sharpness * task.query @ (task.support.mT @ mix)

@@ -36,9 +36,10 @@ class JobsFailed(MetadermError):
 
 
 def listed(name: str, values: Any) -> list[Any]:
-    """One value, a sequence or a comma list, as a list without repeats. Digits become numbers."""
+    """One value, a sequence or a comma list, as a list without repeats."""
     if isinstance(values, str):
-        values = [count_or_word(part.strip()) for part in values.split(",") if part.strip()]
+        values = [part.strip() for part in values.split(",") if part.strip()]
+        values = [count_or_word(value) for value in values] if name in ("ways", "shots", "seed") else values
     elif not isinstance(values, Iterable):
         values = [values]
     if not (distinct := list(dict.fromkeys(values))):
@@ -167,7 +168,7 @@ def _run(jobs: list[Job], execution: Execution) -> list[Record]:
 
     planned = plan_sweep(jobs, execution)
     failures = run_sweep(planned, execution)
-    answer = [(plan.record_path, plan.job.variant) for plans in planned for plan in plans]
+    answer = [(plan.record_path, plan.variant) for plans in planned for plan in plans]
     if failures:
         raise JobsFailed(failures, _records(answer))
     if request and not any(plans[0].method.reads_user_files for plans in planned):

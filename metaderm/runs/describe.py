@@ -41,7 +41,7 @@ def _command(plan: Plan) -> str:
     job, method, sampling = plan.job, plan.method, plan.sampling
     words = ["metaderm", "bench", *job.data_arguments, "--learner", method.learner_name]
     if method.backbone_name != "color":
-        words += ["--backbone", "table:FILE" if method.backbone_name == "table" else method.backbone_name]
+        words += ["--backbone", "table:FILE" if method.backbone.family == "table" else method.backbone_name]
     words += ["--ways", str(sampling.ways), "--shots", str(sampling.shots), "--preset", job.preset]
     for name in ("protocol", "split", "queries", "episode_seed"):
         if getattr(sampling, name) != getattr(Sampling(), name):
@@ -100,7 +100,7 @@ def describe_result(plan: Plan, preparations: list[dict[str, Any]]) -> dict[str,
         "backbone": method.backbone_name,
         "revisions": revisions | ({"recipe": learner.recipe.revision} if learner.recipe else {}),
         "preset": job.preset,
-        "variant": job.variant,
+        "variant": plan.variant,
         "settings": _shared_settings(plan),
         "seed": job.seed,
         "transductive": learner.transductive,

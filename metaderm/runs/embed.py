@@ -66,11 +66,16 @@ class Embedder:
     method: Method
     compute: Compute
     trained: Encoder | None = None
-    training_key: str = ""
 
     @cached_property
     def encoder(self) -> Encoder:
         return (self.trained or new_encoder(self.method)).to(self.compute.device).eval()
+
+    @cached_property
+    def _weights_key(self) -> str:
+        """Of the weights themselves: on a GPU or on other cores, the same training ends elsewhere."""
+        state = self.trained.state_dict() if self.trained else {}
+        return content_key([tensor.cpu().numpy() for tensor in state.values()]) if state else ""
 
     def embeddings(self, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
         """[len(rows), D], on the CPU. `upright` leaves out the turned and flipped views."""
@@ -105,7 +110,7 @@ class Embedder:
             for batch, values in embed_batches(read, pixels, self.compute):
                 yield missing[batch], values
 
-        key = content_key(kind, self.method.network_key, self.training_key, self.compute.kind)
+        key = content_key(kind, self.method.network_key, self._weights_key, self.compute.kind)
         return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
 
 

@@ -1,5 +1,6 @@
 """Where jobs run: in this process, in local processes, or on Slurm. A failure stops no other job."""
 
+import getpass
 import os
 import pickle
 import subprocess
@@ -27,6 +28,7 @@ from metaderm.store.files import write_text
 from metaderm.training.compute import local_compute
 
 POLL_SECONDS = 2
+QUEUE_ATTEMPTS = 30
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,12 @@ def _unfinished(submitted: list[Any], slurm: bool) -> list[Any]:
     if not slurm:
         return [job for job in submitted if not job.done()]
     # submitit asks sacct, which needs an accounting daemon; without one it never sees a killed job end.
-    queue = subprocess.run(
-        ["squeue", "--me", "--noheader", "--array", "--format=%i"], capture_output=True, text=True
+    command = ["squeue", "--user", getpass.getuser(), "--noheader", "--array", "--format=%i"]
+    for _ in range(QUEUE_ATTEMPTS):
+        queue = subprocess.run(command, capture_output=True, text=True)
+        if not queue.returncode:
+            return [job for job in submitted if job.job_id in queue.stdout.split()]
+        time.sleep(POLL_SECONDS)
+    raise MetadermError(
+        f"squeue fails: {queue.stderr.strip()}. The jobs go on; run this again when they end."
     )
-    return [job for job in submitted if queue.returncode or job.job_id in queue.stdout.split()]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaderm.errors import MetadermError
+from metaderm.progress import note
 from metaderm.runs.prepare import model_path
-from metaderm.runs.record import Record, read_record
+from metaderm.runs.record import DamagedRecord, Record, read_record
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,26 @@ class EarlierRun:
 
 
 def _method(record: Record) -> tuple[object, ...]:
-    return record.dataset, record.learner, record.backbone, record.settings, record.revisions
+    data = record.dataset, record.head, record.caveats, record.protocol
+    return data, record.learner, record.backbone, record.settings, record.revisions
+
+
+def _readable_records(out: Path) -> dict[Path, Record]:
+    records = {}
+    for file in sorted((out / "records").glob("*.json")):
+        try:
+            records[file] = read_record(file)
+        except DamagedRecord as error:
+            note(f"{error} It is passed over.")
+    return records
 
 
 def find_run(path: Path, learner: str | None = None, backbone: str | None = None) -> EarlierRun:
     """From one record, or from an `--out` folder in which the learner and backbone single out one model."""
-    out = path if path.is_dir() else path.absolute().parents[1]
-    records = {file: read_record(file) for file in sorted((out / "records").glob("*.json"))}
+    if not path.exists():
+        raise MetadermError(f"There is no run or model at {path}.")
+    out = path if path.is_dir() else path.absolute().parent.parent
+    records = _readable_records(out)
     if not path.is_dir():
         candidates = {path: read_record(path)}
     else:
@@ -49,4 +63,5 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             f"The model of {path} should be {model}, which is missing. Make it with: {chosen.command}"
         )
     alike = [record for record in records.values() if _method(record) == _method(chosen)]
+    alike.sort(key=lambda record: (record.ways == chosen.ways, record.seed == chosen.seed))  # the last wins
     return EarlierRun(model, {record.shots: record.temperature for record in alike if record.temperature})

@@ -13,7 +13,8 @@ from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.plugins import class_key, load_class
-from metaderm.runs.settings import Settings, configure, flatten, in_scope
+from metaderm.runs.settings import Settings, configure, flatten, in_scope, paths
+from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
 
 LearnerChoice = str | type[Learner] | Learner
@@ -57,8 +58,7 @@ class Method:
     @property
     def network_key(self) -> str:
         """Of what decides training and the embedding of one view."""
-        settings = flatten(replace(self.backbone, views=1, zooms=(1.0,)))
-        named = {name: value for name, value in settings.items() if not self.is_path(name)}
+        named = _keyed(replace(self.backbone, views=1, zooms=(1.0,)))
         kind = type(self.backbone)
         return content_key(kind.__name__, kind.revision, self.backbone_code, named, self.backbone.content())
 
@@ -66,12 +66,12 @@ class Method:
     def recipe_key(self) -> str:
         if (recipe := self.learner.recipe) is None:
             return ""
-        code = "" if type(recipe).__module__.startswith("metaderm.") else self.learner_code
-        return content_key(type(recipe).__name__, recipe.revision, code, flatten(recipe))
+        code = class_key(type(recipe)) and (self.learner_code or class_key(type(recipe)))
+        return content_key(type(recipe).__name__, recipe.revision, code, _keyed(recipe))
 
     @property
     def key(self) -> str:
-        learner = self.learner_name, self.learner.revision, self.learner_code, flatten(self.learner)
+        learner = self.learner_name, self.learner.revision, self.learner_code, _keyed(self.learner)
         return content_key(learner, self.recipe_key, self.network_key, self.backbone.all_views)
 
     @property
@@ -80,17 +80,30 @@ class Method:
         return self.learner.calibrated and self.key == resolve_method(self.references[0]).key
 
     def is_path(self, setting: str) -> bool:
-        return isinstance(getattr(self.backbone, setting, getattr(self.learner, setting, None)), Path)
+        return setting in paths(self.backbone) | paths(self.learner)
 
     @property
     def reads_user_files(self) -> bool:
         return bool(self.learner_code or self.backbone_code) or any(map(self.is_path, self.settings))
 
 
+def _keyed(component: Any) -> dict[str, Any]:
+    """Its settings, with each file as the hash of its content."""
+    return flatten(component) | {
+        name: file_hash(path) for name, path in paths(component).items() if path.is_file()
+    }
+
+
 def _scopes(learner: Learner, backbone: Backbone, learner_name: str, backbone_name: str) -> list[str]:
     """The sections of settings that apply, from the widest to the narrowest."""
     recipe = learner.recipe.name if learner.recipe else ""
-    return [backbone.family, backbone_name, recipe, learner_name.rpartition(":")[2]]
+    return [
+        backbone.family,
+        backbone_name.rpartition(":")[2],
+        backbone_name,
+        recipe,
+        learner_name.rpartition(":")[2],
+    ]
 
 
 def _reference(text: str) -> tuple[str, str]:
@@ -101,8 +114,15 @@ def _reference(text: str) -> tuple[str, str]:
     return f"{Path(where).name}:{name}", f"{Path(where).expanduser().absolute()}:{name}"
 
 
+def _created(kind: Any) -> Any:
+    try:
+        return kind()
+    except TypeError as error:
+        raise MetadermError(f"Every field of {kind.__name__} needs a default: {error}.") from error
+
+
 def _given(choice: Any, catalog: dict[str, str]) -> tuple[Any, str, str, str]:
-    instance = choice() if isinstance(choice, type) else choice
+    instance = _created(choice) if isinstance(choice, type) else choice
     kind = type(instance)
     home = f"{kind.__module__}:{kind.__name__}"
     name = next((name for name, own in catalog.items() if own == home), kind.__name__)
@@ -115,7 +135,7 @@ def _learner(choice: LearnerChoice) -> tuple[Learner, str, str, str]:
     if ":" not in choice and choice not in LEARNERS:
         raise unknown("learner", choice, LEARNERS)
     kind, code = load_class(LEARNERS.get(choice, choice), Learner)
-    return kind(), *_reference(choice), code
+    return _created(kind), *_reference(choice), code
 
 
 def _backbone(choice: str | type[Backbone] | Backbone) -> tuple[Backbone, str, str, str]:
@@ -124,13 +144,14 @@ def _backbone(choice: str | type[Backbone] | Backbone) -> tuple[Backbone, str, s
     family, _, argument = choice.partition(":")
     if family == "table":
         path = Path(argument).expanduser().absolute()
-        return load_class(BACKBONES[family], Backbone)[0].named(str(path)), "table", f"table:{path}", ""
+        table = load_class(BACKBONES[family], Backbone)[0].named(str(path))
+        return table, f"table:{file_hash(path)[:8]}", f"table:{path}", ""
     if family in BACKBONES:
         return load_class(BACKBONES[family], Backbone)[0].named(argument), choice, choice, ""
     if not argument:
         raise unknown("backbone", choice, BACKBONES)
     kind, code = load_class(choice, Backbone)
-    return kind(), *_reference(choice), code
+    return _created(kind), *_reference(choice), code
 
 
 def resolve_method(
@@ -154,6 +175,11 @@ def resolve_method(
     if learner_name == "color":  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(Budget())}
     fitter, body = configure(fitter, values), configure(body, values)
+    if body.pretraining and body.family in ("convnet", "classic") and not backbone_code:
+        raise MetadermError(
+            f"{backbone_name} starts from random weights, so it has no pretraining. "
+            "Declare it for one backbone alone, as in table.pretraining or timm.pretraining."
+        )
     if body.frozen and fitter.recipe and fitter.recipe.meta_learns:
         raise MetadermError(
             f"{learner_name} meta-learns a network's weights, but {backbone_name} is frozen. "
@@ -179,7 +205,7 @@ def resolve_method(
 
 
 def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> None:
-    """A setting that nothing reads is a mistake, and must not pass for an experiment."""
+    """A setting that nothing has is a mistake, and must not pass for an experiment."""
     known: dict[str, set[str]] = {"": set()}
     for method in methods:
         names = flatten(method.budget).keys() | (method.settings if method.learner_name != "color" else {})

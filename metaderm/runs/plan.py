@@ -1,7 +1,7 @@
 """A job's method, episodes and keys. Planning finds every mistake before anything is trained."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,11 +14,12 @@ from metaderm.episodes.suite import Episodes
 from metaderm.runs.job import Job
 from metaderm.runs.method import Method, resolve_method
 from metaderm.runs.prepare import Preparation, rows_key
-from metaderm.runs.settings import preset_settings
+from metaderm.runs.settings import paths, preset_settings
+from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
 from metaderm.training.compute import Compute, plan_compute
 
-MAX_TRAINING_WAYS = 5  # for tests with all ways
+MAX_TRAINING_WAYS = 5  # where the number of ways follows from the dataset
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,15 @@ class Plan:
     @cached_property
     def tested(self) -> np.ndarray:
         return np.unique(np.concatenate([fold.test for fold in self.outline.folds]))
+
+    @property
+    def variant(self) -> str:
+        """The variant's name, with the hash of a file in place of its path."""
+        name = self.job.variant
+        for setting, path in (paths(self.method.backbone) | paths(self.method.learner)).items():
+            hidden = f"{setting}={file_hash(path)[:8] if path.is_file() else 'FILE'}"
+            name = re.sub(rf"\b{setting}=.*?(?= [\w.]+=|$)", hidden, name)
+        return name
 
     @property
     def queries(self) -> int | str:
@@ -85,8 +95,10 @@ class Plan:
 
 
 def plan_job(job: Job) -> list[Plan]:
-    ways = job.samplings[0].ways
-    training_ways = MAX_TRAINING_WAYS if ways == "all" else ways
+    first = job.samplings[0]
+    training_ways = first.ways
+    if training_ways == "all" or first.with_head:
+        training_ways = min(sample_episodes(job.dataset, replace(first, shots=1), 1).ways, MAX_TRAINING_WAYS)
     method = resolve_method(job.learner, job.backbone, preset_settings(job.preset), job.layers, training_ways)
     plans = [
         Plan(job, method, plan_compute(job.device, method.budget.precision), own) for own in job.samplings

@@ -102,7 +102,7 @@ class Preparation:
             tensors, training = build_once(path, lambda: self._train(checkpoint))
             checkpoint.unlink(missing_ok=True)
             facts |= {"losses": training["losses"], "seconds": training["seconds"]}
-        embedder = _embedder(method, tensors, self.training_key, self.compute)
+        embedder = _embedder(method, tensors, self.compute)
         rows = self.references
         # One view of each head image: for the same time, more images help more than more views.
         embeddings = embedder.embeddings(
@@ -156,18 +156,18 @@ def describe(method: Method) -> dict[str, Any]:
     }
 
 
-def _embedder(method: Method, tensors: dict[str, Tensor], training_key: str, compute: Compute) -> Embedder:
+def _embedder(method: Method, tensors: dict[str, Tensor], compute: Compute) -> Embedder:
     if method.backbone.frozen:
         return Embedder(method, compute)
     encoder = new_encoder(method, skeleton=True)
     encoder.load_state_dict(section(tensors, "encoder"))
-    return Embedder(method, compute, encoder.to(compute.device), training_key)
+    return Embedder(method, compute, encoder.to(compute.device))
 
 
 def restore(
     method: Method, tensors: dict[str, Tensor], facts: dict[str, Any], compute: Compute
 ) -> tuple[Prepared, Embedder]:
-    embedder = _embedder(method, tensors, facts["training_key"], compute)
+    embedder = _embedder(method, tensors, compute)
     space = Space(method.learner.features, len(tensors["space.mean"]))
     space.load_state_dict(section(tensors, "space"))
     start = {}

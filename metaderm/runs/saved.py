@@ -41,7 +41,7 @@ def without_head(learner: str, backbone: str | None, settings: Settings, device:
         )
     embedder = Embedder(method, local_compute(device))
     space = Space("raw", len(embedder.encoder.probe())).to(embedder.compute.device)
-    facts = describe(method) | {"training_key": "", "trained_on": {}}
+    facts: dict[str, Any] = describe(method) | {"trained_on": {}}
     return Saved(
         method,
         Prepared(method.learner, space, None, {}),
@@ -54,7 +54,7 @@ def without_head(learner: str, backbone: str | None, settings: Settings, device:
 
 def _trusted(path: Path, kind: str, stored: str, given: str | None, known: dict[str, str]) -> str:
     """A file may have come from anyone, so it cannot choose code to run."""
-    if stored.partition(":")[0] in known:
+    if stored in known or (kind == "backbone" and stored.startswith(("timm:", "table:"))):
         return stored
     if given is None:
         raise MetadermError(

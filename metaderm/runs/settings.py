@@ -74,9 +74,21 @@ def flatten(component: Any) -> dict[str, Any]:
     return flat
 
 
+def paths(component: Any) -> dict[str, Path]:
+    """The settings that name files."""
+    found: dict[str, Path] = {}
+    for item in fields(component):
+        value = getattr(component, item.name)
+        found |= (
+            paths(value) if is_dataclass(value) else {item.name: value} if isinstance(value, Path) else {}
+        )
+    return found
+
+
 def configure(component: Component, values: Settings) -> Component:
     """A copy of a dataclass with the values that it has fields for, checked against their types."""
-    hints, changes = get_type_hints(type(component), include_extras=True), {}
+    hints = get_type_hints(type(component), include_extras=True)
+    changes: dict[str, Any] = {}
     for item in fields(component):  # type: ignore[arg-type]
         current = getattr(component, item.name)
         if is_dataclass(current):
@@ -88,6 +100,7 @@ def configure(component: Component, values: Settings) -> Component:
             except ValidationError as error:
                 cause = error.errors()[0]["msg"].replace("valid tuple", "list such as [8,16]")
                 raise MetadermError(f"Setting {item.name} cannot be {value!r}. {cause}.") from error
+    changes |= {name: own.expanduser().absolute() for name, own in changes.items() if isinstance(own, Path)}
     return replace(component, **changes)  # type: ignore[type-var]
 
 

@@ -25,8 +25,10 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
     distinct: dict[tuple[Path, ...], list[Plan]] = {}
     for plans in planned:
         paths = tuple(plan.record_path for plan in plans)
-        if paths in distinct and distinct[paths][0].job.variant != plans[0].job.variant:
-            plans = plan_job(replace(plans[0].job, variant=""))  # the variants do not differ for this method
+        if paths in distinct:  # of its variant's name, keep what made a difference to this method
+            job, earlier = plans[0].job, distinct[paths][0].job.variant.split(" ")
+            shared = " ".join(word for word in job.variant.split(" ") if word in earlier)
+            plans = plans if shared == job.variant else plan_job(replace(job, variant=shared))
         distinct[paths] = plans
     return list(distinct.values())
 

@@ -7,9 +7,10 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from metaderm import MetadermError, format_results
+from metaderm import MetadermError, bench, format_results
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.embed import embed_dataset
+from metaderm.runs.settings import sweep
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
 
@@ -101,6 +102,13 @@ def test_new_weights_under_an_old_name_are_a_new_result(run, weights):
     assert "weights.safetensors" not in after.model_dump_json()
 
 
+def test_a_sweep_over_files_records_no_paths(stripes, weights):
+    variants = sweep(["weights=weights.pth,weights.safetensors", "size=16"])
+    records = bench(stripes(), learner="lda", backbone=f"timm:{TIMM}", shots=1, episodes=2, variants=variants)
+    assert len({record.variant for record in records}) == 3
+    assert not any("weights." in file.read_text() for file in Path("runs/records").glob("*.json"))
+
+
 def test_a_model_that_saw_the_test_set_is_flagged_and_kept_apart(run, stripes, table):
     dataset = stripes(name="isic2018")
     records = run(dataset, backbone="table:embeddings.csv", settings={"pretraining": "Derm1M, HAM10000"})
@@ -117,6 +125,9 @@ def test_tables_of_embeddings(run, table):
     table.iloc[1:].add_prefix("f").to_csv("short.csv")
     with pytest.raises(MetadermError, match=f"no embedding for 1 image: {table.index[0]}"):
         run(backbone="table:short.csv")
+    table.add_prefix("f").assign(Target=1).to_csv("leak.csv")
+    with pytest.raises(MetadermError, match="'Target' is no part"):
+        run(backbone="table:leak.csv")
     table.add_prefix("f").assign(site="arm").to_csv("text.csv")
     with pytest.raises(MetadermError, match="row 2, column 'site'"):
         run(backbone="table:text.csv")

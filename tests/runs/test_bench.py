@@ -186,6 +186,8 @@ def test_a_failed_job_stops_no_other(run):
         ({"settings": {"stepz": 1}}, "Did you mean 'steps'"),
         ({"settings": {"reptile.steps": 1}}, "Unknown section"),
         ({"settings": {"lr": -1}}, "lr cannot be -1"),
+        ({"settings": {"pretraining": "x"}}, "random weights"),
+        ({"backbone": "18"}, "Unknown backbone"),
         ({"shots": "2,7"}, "--shots 6"),
         ({"ways": 4}, "--ways 3"),
         ({"shots": "x"}, "--shots must be"),
@@ -207,6 +209,19 @@ def test_variants_from_a_file(stripes):
     assert [(r.variant, r.settings.get("steps")) for r in records] == [("a", 1), ("b", 2), ("", None)]
     assert "--set 'filters=[2]'" in records[0].command
     assert shlex.split(records[0].command)[:2] == ["metaderm", "bench"]
+
+
+def test_variants_keep_the_part_of_their_names_that_matters(run):
+    records = run(learner="protonet,finetune", variants=sweep(["steps=1,2", "adapt_steps=1,2"]))
+    assert [record.variant for record in records][:3] == ["steps=1", "steps=2", "steps=1 adapt_steps=1"]
+
+
+def test_other_weights_from_the_same_recipe_get_their_own_embeddings(run, monkeypatch):
+    (first,) = run(out="a")
+    monkeypatch.setattr(
+        prepare, "train", lambda *_: (np.zeros(3), 0.0)
+    )  # as a GPU's rounding might, writ large
+    assert run(out="b")[0].calibration_error != first.calibration_error
 
 
 def test_lists_of_values_make_a_grid():

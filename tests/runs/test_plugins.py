@@ -7,7 +7,9 @@ import pytest
 
 import metaderm
 from metaderm import MetadermError
+from metaderm.learners.protonet import Episodic, ProtoNet
 from metaderm.runs.bench import JobsFailed
+from metaderm.runs.method import resolve_method
 
 DOCS = Path(__file__).parents[2] / "docs"
 SIGNED = """
@@ -63,6 +65,22 @@ def test_a_learner_gets_names_masks_and_maps_if_it_asks(run, stripes):
     assert task.extras["maps"][1].shape == (3, task.query.shape[1], 4, 4, 4)
     is_c1 = np.array(task.class_names)[:, task.labels] == "c1"
     np.testing.assert_array_equal(task.extras["masks"][0].mean((2, 3)), is_c1)
+
+
+def test_a_recipe_or_a_file_of_the_users_is_in_the_key():
+    def with_new_recipe():
+        return resolve_method(ProtoNet(recipe=type("Mine", (Episodic,), {})())).key
+
+    @dataclass(frozen=True)
+    class Loaded(metaderm.Backbone):
+        file: Path = Path("weights")
+
+    def with_file(text):
+        Path("weights").write_text(text)
+        return resolve_method("protonet", Loaded).key
+
+    assert with_new_recipe() != with_new_recipe()
+    assert with_file("a") == with_file("a") != with_file("bb")
 
 
 def test_broken_plugins_get_a_message(run):
