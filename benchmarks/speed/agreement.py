@@ -19,7 +19,7 @@ from metaderm.training.batches import Batches, training_set
 from metaderm.training.compute import Compute
 from metaderm.training.loop import train
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 
 
 def protonet_update(network, recipe, batches):
@@ -44,10 +44,15 @@ def reptile_update(network, recipe, batches):
 
 
 def update_gap(dataset, recipe, peer_update):
+    """The median over several starts, since rounding now and then flips a ReLU or a maximum."""
+    return float(np.median([_gap(dataset, recipe, peer_update, seed) for seed in range(7)]))
+
+
+def _gap(dataset, recipe, peer_update, seed):
     """The distance between the two updates, over the length of the peer's."""
     labels = dataset.table["label"].factorize()[0]
     data = training_set(dataset.pixels(32), labels, np.arange(len(labels)), Compute())
-    start = recipe.network(new_encoder(resolve_method("protonet")), data.classes).train()
+    start = recipe.network(new_encoder(resolve_method("protonet"), seed), data.classes).train()
     ours = copy.deepcopy(start)
     train(ours, recipe, data, 0, Compute())
     theirs = peer_update(start, recipe, Batches(data, recipe.augmentation, np.random.default_rng([0, 0, 0])))

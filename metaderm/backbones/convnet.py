@@ -16,6 +16,9 @@ VECTOR_WIDTH = 8
 
 def halve(maps: Tensor) -> Tensor:
     """2x2 max-pooling. An odd side gets windows of 3: dropping its last row would break the symmetry."""
+    if maps.shape[-2] % 2 == maps.shape[-1] % 2 == 0 and not torch.is_grad_enabled():
+        rows = torch.maximum(maps[..., ::2, :], maps[..., 1::2, :])  # max_pool2d would also write indices
+        return torch.maximum(rows[..., ::2], rows[..., 1::2])
     window = [min(side, 2 + side % 2) for side in maps.shape[-2:]]
     return F.max_pool2d(maps, window, stride=2)
 

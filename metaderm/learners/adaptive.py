@@ -4,6 +4,7 @@ import copy
 import math
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task
-from metaderm.training.adapt import Adaptation, State, adapt, norm_layers, run, stacked
+from metaderm.training.adapt import Adaptation, State, adapt, norm_layers, run, run_body, stacked
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,20 @@ class AdaptiveLearner(Learner):
         own_statistics = self.adaptation.adapt_norm == "support"
         for layer in norm_layers(network).values():
             layer.train(own_statistics)
-        if self.head_start == "prototypes":
-            start_at_prototypes(network, state, support, labels, self.sharpness)
         steps, whole_pass = self.adaptation.adapt_steps, math.ceil(len(labels) / self.adaptation.adapt_batch)
+        start = (
+            partial(start_at_prototypes, state, labels, self.sharpness)
+            if self.head_start == "prototypes"
+            else None
+        )
+        if start and not (
+            steps and whole_pass == 1
+        ):  # else the first step embeds the whole support set anyway
+            with torch.no_grad():
+                start(run_body(network, state, support))
+            start = None
         settings = replace(self.adaptation, adapt_steps=steps and max(steps, whole_pass))
-        adapt(network, state, support, labels, settings, moments)
+        adapt(network, state, support, labels, settings, moments, start)
         if own_statistics:
             with torch.no_grad():
                 run(network, state, support)
@@ -51,14 +61,9 @@ class AdaptiveLearner(Learner):
         return state
 
 
-def start_at_prototypes(
-    network: nn.Module, state: State, support: Tensor, labels: Tensor, sharpness: float
-) -> None:
-    """Set each episode's head to the nearest class mean of its support set (Triantafillou et al., 2020)."""
-    assert isinstance(network, nn.Sequential)
-    with torch.no_grad():
-        body = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
-        embeddings = run(network[:-1], body, support).float()
-        prototypes = Task(embeddings, labels, embeddings, state["head.bias"].shape[1]).prototypes
-        state["head.weight"].copy_(2 * sharpness * prototypes)
-        state["head.bias"].copy_(-sharpness * prototypes.square().sum(-1))
+@torch.no_grad()
+def start_at_prototypes(state: State, labels: Tensor, sharpness: float, embeddings: Tensor) -> None:
+    """Set each head to the nearest class mean of embeddings [E, S, D] (Triantafillou et al., 2020)."""
+    prototypes = Task(embeddings.float(), labels, embeddings, state["head.bias"].shape[1]).prototypes
+    state["head.weight"].copy_(2 * sharpness * prototypes)
+    state["head.bias"].copy_(-sharpness * prototypes.square().sum(-1))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from metaderm.backbones.encoder import Encoder
 from metaderm.bounds import Count, Positive, Steps, Ways
 from metaderm.learners.adaptive import AdaptiveLearner, start_at_prototypes
-from metaderm.training.adapt import Adaptation, State, adapt, stacked
+from metaderm.training.adapt import Adaptation, State, adapt, run_body, stacked
 from metaderm.training.batches import Batches
 from metaderm.training.recipe import Recipe, trainable
 
@@ -54,7 +54,8 @@ class ReptileTraining(Recipe):
         settings = Adaptation(self.inner_steps, self.inner_batch, self.inner_optimizer, self.inner_lr)
         if self.inner_head == "prototypes":
             last = slice(-max(self.inner_batch, len(state["head.bias"][0])), None)
-            start_at_prototypes(network, state, images[None, last], labels[last], sharpness=1)
+            with torch.no_grad():
+                start_at_prototypes(state, labels[last], 1, run_body(network, state, images[None, last]))
         losses, moments = adapt(network, state, images[None], labels, settings, buffers.get("moments"))
         for name, tensor in (state | ({} if moments is None else {"moments": moments})).items():
             if name in buffers:

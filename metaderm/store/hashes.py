@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from metaderm.progress import progress
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import KEY_LENGTH, bytes_key
 from metaderm.store.rows import cached_rows
+
+THREADS = 2
 
 
 def _stamp(path: str) -> str:
@@ -24,14 +27,19 @@ def _digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
 
 
+def _digests(paths: list[str]) -> np.ndarray:
+    return np.array([_digest(path) for path in paths], dtype=f"S{KEY_LENGTH}")
+
+
 def file_hashes(paths: Sequence[str]) -> np.ndarray:
     """The content key of each file, as strings [N]. Paths are absolute."""
 
     def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        with progress("Hashing files", len(missing), unit="file") as bar:
-            for batch in np.array_split(missing, len(missing) // 256 + 1):
-                yield batch, np.array([_digest(paths[position]) for position in batch], dtype="S")
-                bar.update(len(batch))
+        with ThreadPoolExecutor(THREADS) as pool, progress("Hashing files", len(missing), unit="file") as bar:
+            for stretch in np.array_split(missing, len(missing) // (THREADS * 256) + 1):
+                shares = [[paths[position] for position in own] for own in np.array_split(stretch, THREADS)]
+                yield stretch, np.concatenate(list(pool.map(_digests, shares)))
+                bar.update(len(stretch))
 
     if not len(paths):
         return np.array([], dtype=str)

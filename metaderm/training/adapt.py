@@ -4,6 +4,7 @@ Each episode has its own copy of the weights, stacked along a first axis E. A ne
 `Sequential` whose last module is the linear `head`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -54,6 +55,14 @@ def run(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
         return vmap(lambda own, batch: functional_call(network, own, batch))(state, inputs)
 
 
+def run_body(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
+    """As `run`, up to the head: [E, N, D]."""
+    assert isinstance(network, nn.Sequential)
+    return run(
+        network[:-1], {name: own for name, own in state.items() if not name.startswith("head.")}, inputs
+    )
+
+
 def adapt(
     network: nn.Module,
     state: State,
@@ -61,11 +70,13 @@ def adapt(
     labels: Tensor,
     settings: Adaptation,
     moments: Tensor | None = None,
+    start_head: Callable[[Tensor], None] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Update `state` in place on inputs [E, S, ...] with labels [S]. Batch norm follows the network's mode.
 
     Batches are consecutive images, so the classes should alternate. `moments` [P + 1] is Adam's state from
     earlier tasks: the squared gradients' running mean, then that mean's total weight.
+    `start_head` may set the head from the first batch's embeddings.
     Returns the last batch's losses [E], and each episode's moments [E, P + 1].
     """
     weights = [tensor for tensor in state.values() if tensor.requires_grad]
@@ -81,7 +92,10 @@ def adapt(
     for step in range(settings.adapt_steps):
         picked = torch.arange(step * batch, (step + 1) * batch, device=inputs.device) % shots
         with torch.enable_grad():
-            logits = run(network, state, inputs if batch == shots else inputs[:, picked]).float()
+            embeddings = run_body(network, state, inputs if batch == shots else inputs[:, picked])
+            if start_head and step == 0:
+                start_head(embeddings.detach())
+            logits = torch.baddbmm(state["head.bias"][:, None], embeddings, state["head.weight"].mT).float()
             each = F.cross_entropy(logits.mT, labels[picked].expand(episodes, -1), reduction="none")
             losses = (each * balance[picked]).sum(1) / balance[picked].sum()
             directions = gradient_of(losses.sum(), weights)
