@@ -1,4 +1,7 @@
-"""The time and peak memory of one metaderm command."""
+"""The time and peak memory of one metaderm command.
+
+python benchmarks/measure.py bench --dataset demo
+"""
 
 import os
 import subprocess
@@ -18,3 +21,7 @@ def run_command(*words: object) -> tuple[str, float, float]:
             sys.exit(f"metaderm {words[0]} failed")
         output.seek(0)
         return output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+if __name__ == "__main__":
+    print("{}{:.1f} s, {:.2f} GB".format(*run_command(*sys.argv[1:])))

@@ -17,6 +17,7 @@ def progress(description: str, total: int, done: int = 0, unit: str = "it") -> t
         initial=done,
         unit=unit,
         delay=1,
+        position=0,
         mininterval=0.2 if sys.stderr.isatty() else 10,
         maxinterval=60,
     )

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from metaderm.runs.method import resolve_method
+from metaderm.runs.settings import flatten
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "learner", ["reptile", "protonet", "finetune", "fomaml", "mixture", "logistic", "lda"]
+)
+def test_every_setting_is_documented(learner):
+    text, method = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), resolve_method(learner)
+    assert [name for name in method.settings | flatten(method.budget) if name not in text] == []
