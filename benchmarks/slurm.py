@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-SWEEP = ["bench", "--dataset", "demo", "--learner", "protonet,simpleshot,lda", "--backbone", "plain", "--shots", "5", "--json"]
-SWEEP += ["--set", "episodic.steps=2000", "--set", "supervised.steps=400"]
+SWEEP = ["bench", "--dataset", "demo", "--learner", "protonet,simpleshot,lda", "--backbone", "plain"]
+SWEEP += ["--shots", "5", "--json", "--set", "episodic.steps=1500", "--set", "supervised.steps=400"]
 SLURM = ["--executor", "slurm", "--cpus", "1", "--memory", "3", "--minutes", "10"]
 
 
@@ -39,10 +39,8 @@ def wait_for_task(out: Path, text: str, process: subprocess.Popen) -> str:
 def main(folder: Path) -> None:
     out = folder / "slurm"
     first = start(out, *SLURM)
-    subprocess.run(
-        ["scancel", "--signal=KILL", "--full", wait_for_task(out, "Training plain (supervised)", first)],
-        check=True,
-    )
+    # Not KILL, which Slurm turns into a cancellation with half a minute of grace.
+    subprocess.run(["scancel", "--signal=ABRT", wait_for_task(out, "Training plain (supervised)", first)])
     long_task = wait_for_task(out, "Training plain (episodic)", first)
     while first.poll() is None and not any(out.glob("models/training/*.checkpoint")):
         time.sleep(0.2)
@@ -54,10 +52,13 @@ def main(folder: Path) -> None:
     logs = "".join(log.read_text(errors="replace") for log in out.glob("logs/*/*.err"))
     print(f"With a job killed: exit status {first.returncode}, {len(partial)} of {len(local)} results.")
     print(f"Jobs that resumed from a checkpoint: {logs.count('Resuming training')}.")
+    if not first.returncode or "Resuming training" not in logs:
+        sys.exit("The signals came too late to test anything. Raise the steps in SWEEP.")
     if whole.keys() != local.keys():
         sys.exit("The records' keys differ from a local run's.")
     print(
-        f"Run again: the local run's keys, and accuracies within {max(abs(whole[k] - local[k]) for k in local):.1g}."
+        f"Run again: the local run's keys, "
+        f"and accuracies within {max(abs(whole[k] - local[k]) for k in local):.1g}."
     )
 
 
