@@ -58,7 +58,7 @@ def test_heic_is_turned_once(tmp_path):
 def test_heic_without_the_extra_names_it(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_formats", lambda: ("JPEG",))
     (tmp_path / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
-    with pytest.raises(MetadermError, match=r"metaderm\[heic\]"):
+    with pytest.raises(MetadermError, match="heic extra: pip install pillow-heif"):
         read_image(tmp_path / "a.HEIC", 8)
 
 
