@@ -15,7 +15,7 @@ import numpy as np
 
 import metaderm
 from metaderm.learners.best import Best
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 from metaderm.runs.embed import embed_dataset
 
 PER_CLASS = {"isic2018": 80, "fitzpatrick17k": 28}

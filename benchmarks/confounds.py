@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 
 import metaderm
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 
 MIN_LESIONS = 10  # of a class in a source
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from metaderm import Dataset, Sampling, sample_episodes
 from metaderm.progress import progress
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 from metaderm.scoring.score import score_episodes
 
 WIDTH = 8

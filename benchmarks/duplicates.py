@@ -17,13 +17,13 @@ import pandas as pd
 from PIL import Image
 
 from metaderm import Dataset, load_dataset
-from metaderm.audits.duplicates import find_duplicates
 from metaderm.data.copies import find_copies
 from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import stem
 from metaderm.data.groups import components, joined
 from metaderm.data.pictures import Pictures
 from metaderm.data.tables import read_table
+from metaderm.duplicates import find_duplicates
 
 PLANTED = 1000
 

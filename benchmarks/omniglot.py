@@ -11,7 +11,7 @@ import argparse
 import numpy as np
 
 import metaderm
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 
 # 1 and 5 shots, as the authors' repositories give them. Reptile's are inductive, after 100,000 steps.
 PUBLISHED = {"protonet": (98.8, 99.7), "reptile": (95.39, 98.90)}

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from measure import run_command
 
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 
 
 def write_images(path: Path, count: int) -> None:

@@ -18,11 +18,20 @@ _HOMES = {
     "read_record": "runs.record",
     "Classifier": "predict",
     "format_results": "reports.results",
+    "Study": "runs.study",
+    "read_study": "runs.study",
+    "train_taxonomy": "classifiers.train_taxonomy",
+    "train_checklist": "classifiers.train_checklist",
+    "train_segmenter": "audits.segmenter",
+    "audit_skin_tone": "audits.skin_tone",
+    "audit_robustness": "audits.robustness",
+    "audit_ood": "audits.ood",
+    "explain": "audits.explain",
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "fetch_dataset": "data.fetch",
     "check_dataset": "audits.data_check",
-    "find_duplicates": "audits.duplicates",
+    "find_duplicates": "duplicates",
 }
 __all__ = list(_HOMES)
 

@@ -19,7 +19,7 @@ from benchmarks.speed.jobs import JOBS
 from metaderm import load_dataset
 from metaderm.data.catalog import default_folder
 from metaderm.progress import note
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 
 ISIC_COUNTS = {"nv": 6705, "mel": 1113, "bkl": 1099, "bcc": 514, "akiec": 327, "vasc": 142, "df": 115}
 

@@ -7,6 +7,8 @@ from pydantic import Field
 from torch import nn
 
 from metaderm.bounds import PositiveShare, Side
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
 
 Readout = Literal["last", "layers", "unit-layers"]
@@ -45,6 +47,13 @@ class Backbone:
 
     def pretrained_on(self) -> str:
         return self.pretraining
+
+    def unchecked_pretraining(self) -> str:
+        """The part of its pretraining that `check_unseen` knows nothing of."""
+        return self.pretrained_on()
+
+    def check_unseen(self, dataset: Dataset, fold: Fold) -> None:
+        """Refuse a test on what it is known to have been trained on."""
 
     @property
     def frozen(self) -> bool:

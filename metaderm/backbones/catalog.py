@@ -1,4 +1,4 @@
-"""The built-in backbones, by name. `timm` and `table` take an argument after a colon."""
+"""The built-in backbones, by name. `timm`, `table` and `trained` take an argument after a colon."""
 
 _HOMES = {
     "plain": "convnet:Plain",
@@ -13,3 +13,5 @@ _HOMES = {
     "table": "table:Table",
 }
 BACKBONES = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}
+BACKBONES["trained"] = "metaderm.classifiers.backbone:Trained"
+FROM_FILES = ("table", "trained")

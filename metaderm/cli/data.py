@@ -8,11 +8,8 @@ from typing import Annotated
 import typer
 
 from metaderm.cli.groups import with_option_groups
-from metaderm.cli.options import Data, Json
-from metaderm.data.catalog import DATASETS
+from metaderm.cli.options import Data, DatasetName, Json
 from metaderm.data.options import DataOptions
-
-DatasetName = Annotated[str, typer.Option(help=f"One of: {', '.join(DATASETS)}.")]
 
 app = typer.Typer(help="Check or download a dataset.", no_args_is_help=True)
 
@@ -27,7 +24,10 @@ def check(
     write_label_map: Annotated[Path | None, typer.Option(help="Save a CSV to edit for --label-map.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show the classes, groups, feasible episodes and every problem. Exits with 1 if bench would stop."""
+    """Show the classes, groups, feasible episodes and every problem. Exits with 1 if bench would stop.
+
+    Example: metaderm data check --dataset demo --plot classes.png
+    """
     from metaderm.audits.data_check import check_dataset
     from metaderm.data import labels
     from metaderm.reports.class_plot import check_text, save_class_plot
@@ -47,7 +47,10 @@ def fetch(
     data: Data = None,
     url: Annotated[str | None, typer.Option(help="A mirror's folder that holds the official files.")] = None,
 ) -> None:
-    """Download a public dataset, or print the steps for one that needs registration."""
+    """Download a public dataset, or print the steps for one that needs registration.
+
+    Example: metaderm data fetch --dataset isic2018
+    """
     from metaderm.data.fetch import ISIC_URL, fetch_dataset
 
     print(fetch_dataset(dataset, data, url or ISIC_URL))

@@ -13,7 +13,7 @@ def list_choices(as_json: options.Json = False) -> None:
 
     Example: metaderm list
     """
-    from metaderm.reports.text import aligned
+    from metaderm.reports.tables import aligned
     from metaderm.runs.choices import choices
 
     if as_json:
@@ -30,7 +30,7 @@ def cache(
 
     Example: metaderm cache --clear
     """
-    from metaderm.reports.text import aligned
+    from metaderm.reports.tables import aligned
     from metaderm.store.cache import cache_root, cache_usage, clear_cache
 
     if clear:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from metaderm.data.catalog import DATASETS
+
 Data = Annotated[Path | None, Option(help="The dataset's folder or table. Default: $METADERM_DATA/NAME.")]
 Protocol = Annotated[str, Option(help="strict, mahajan2020 or imagewise.")]
 Split = Annotated[str, Option(help="test, or validation: held-out classes for choosing settings.")]
@@ -16,3 +18,12 @@ Set = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Change a setting: steps=300, reptile.lr=0.5. Repeatable."),
 ]
+DatasetName = Annotated[str, Option(help=f"One of: {', '.join(DATASETS)}.")]
+RunDataset = Annotated[str | None, Option(help="See `metaderm list`. Default: the model's own.")]
+Model = Annotated[Path, Option(help="The --out folder of bench or train, or one record in it.")]
+WhichLearner = Annotated[str | None, Option(help="Chooses among the runs in --model.")]
+WhichBackbone = WhichLearner
+Out = Annotated[Path, Option(help="The folder for records, predictions and models.")]
+Seed = Annotated[int, Option(help="Seeds training and random draws.")]
+Preset = Annotated[str | None, Option(help="quick, standard or paper. Default: standard; for demo, quick.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from metaderm.data.names import counted, some
+from metaderm.data.names import counted, some, with_caveats
 from metaderm.data.pictures import STANDARD_SIZE, Origin, Pictures
 from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
@@ -83,6 +83,10 @@ class Dataset:
         return tuple(sorted(set(self.table["label"])))
 
     @property
+    def title(self) -> str:
+        return with_caveats(self.name, self.caveats)
+
+    @property
     def attributes(self) -> tuple[str, ...]:
         return tuple(column for column in self.table.columns if column not in COLUMNS)
 
@@ -97,6 +101,17 @@ class Dataset:
         if not self.mask_origins:
             return np.zeros(len(self), bool)
         return np.array([origin is not None for origin in self.mask_origins])
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """The dataset of these sorted rows alone."""
+        table = self.table.iloc[rows].reset_index(drop=True)
+        kept = set(table["label"])
+        sides: dict[str, Any] = {
+            side: tuple(name for name in getattr(self, side) if name in kept)
+            for side in ("head", "tail", "validation")
+        }
+        masks = [self.mask_origins[row] for row in rows] if self.mask_origins else ()
+        return replace(self, table=table, pictures=self.pictures.take(rows), mask_origins=masks, **sides)
 
     def pixels(self, size: int, rows: np.ndarray | None = None) -> Rows:
         """These rows' images (all by default), squeezed to squares: uint8 [len(rows), size, size, 3]."""

@@ -31,6 +31,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
+def with_caveats(name: str, caveats: Sequence[str]) -> str:
+    return name + (f" ({', '.join(caveats)})" if caveats else "")
+
+
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that a name cannot drive a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

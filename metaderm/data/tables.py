@@ -1,8 +1,10 @@
 """The one reader and the one writer of tables: CSV, TSV and xlsx, as spreadsheets save them."""
 
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +15,7 @@ import pandas as pd
 
 from metaderm.data.names import folded, some
 from metaderm.errors import MetadermError, unknown
-from metaderm.store.files import write_text
+from metaderm.store.files import atomic
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_BYTES = 500 << 20
@@ -78,7 +80,10 @@ def read_table(
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    write_text(path, csv_text(table))
+    """CSV, compressed if the name ends in .gz."""
+    content = csv_text(table).encode()
+    with atomic(path) as partial:
+        partial.write_bytes(gzip.compress(content, 1) if path.suffix == ".gz" else content)
 
 
 def csv_text(table: pd.DataFrame) -> str:
@@ -87,7 +92,11 @@ def csv_text(table: pd.DataFrame) -> str:
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    return table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    table = table.copy()
+    for name in table.select_dtypes(exclude="number"):
+        if formulas := {cell: inert(cell) for cell in table[name].unique() if inert(cell) is not cell}:
+            table[name] = table[name].replace(formulas)
+    return table.rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
 def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:
@@ -107,10 +116,23 @@ def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int]
     return fits[position], position
 
 
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise MetadermError(f"{path} is damaged: {error}.") from error
+    if len(content) > MAX_BYTES:
+        raise MetadermError(f"{path} unpacks to more than {MAX_BYTES >> 20} MB, the limit for a table.")
+    return content
+
+
 def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
     advice = "Save it as CSV UTF-8 or as xlsx."
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = _content(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise MetadermError(f"{path} is not UTF-8 text (line {line}). {advice}") from error

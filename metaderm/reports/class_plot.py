@@ -5,7 +5,7 @@ from pathlib import Path
 from metaderm.audits.data_check import DataCheck
 from metaderm.data.names import counted, printable
 from metaderm.errors import MetadermError
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 from metaderm.store.files import atomic
 
 BAR_WIDTH = 30

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from metaderm.audits.duplicates import Duplicates
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables import write_table
+from metaderm.duplicates import Duplicates
 from metaderm.store.files import write_text
 
 THUMBNAIL = 128

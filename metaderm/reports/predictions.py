@@ -8,7 +8,7 @@ import pandas as pd
 
 from metaderm.data.tables import csv_text
 from metaderm.predict import DISCLAIMER, Prediction
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 
 SHOWN_CLASSES = 3
 

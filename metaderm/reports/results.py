@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from metaderm.data.names import some
-from metaderm.reports.text import aligned
+from metaderm.reports.tables import aligned
 from metaderm.runs.record import Record
 from metaderm.scoring.scores import Interval
 

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.load import load_dataset
 from metaderm.data.names import counted, some
-from metaderm.data.options import DataOptions
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.progress import note
@@ -18,10 +16,10 @@ from metaderm.runs.answers import Answer, recall, remember, request_path
 from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.record import Record, stored_record
+from metaderm.runs.request import default_preset, open_dataset
 from metaderm.runs.settings import MAX_SWEEP, Settings, read_toml, sectioned
 
 LEARNERS = ("reptile", "protonet", "finetune")
-PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
 
 
 class JobsFailed(MetadermError):
@@ -97,7 +95,7 @@ def bench(
         raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
     folder, jobs = Path(out).expanduser().absolute(), []
     for loaded, arguments in _datasets(dataset, data, options):
-        chosen = preset or ("quick" if loaded.name == "demo" else "standard")
+        chosen = preset or default_preset(loaded)
         for suites, (fitter, body), (variant, layers), own in itertools.product(*axes):
             jobs.append(
                 Job(loaded, suites, fitter, body, chosen, layers, variant, own, "auto", folder, arguments)
@@ -131,24 +129,11 @@ def _datasets(
     """Each dataset, with the words that name it in a recorded command."""
     datasets = []
     for choice in [choices] if isinstance(choices, Dataset) else listed("dataset", choices):
-        if isinstance(choice, Dataset) and (data or options):
-            raise MetadermError(
-                f"{some(options or ['data'])} cannot apply to a Dataset that is already loaded."
-            )
-        loaded = choice if isinstance(choice, Dataset) else load_dataset(str(choice), data, **options)
-        words = ["--dataset", loaded.name if isinstance(choice, Dataset) else choice] + [
-            "--data",
-            "DATA",
-        ] * bool(data)
-        for name, value in options.items():
-            if value != getattr(DataOptions, name):
-                shown = value if isinstance(value, str) or name not in PUBLIC_OPTIONS else ",".join(value)
-                words += [f"--{name.replace('_', '-')}", shown if name in PUBLIC_OPTIONS else name.upper()]
-                del words[len(words) - (value is True) :]
+        loaded, words = open_dataset(choice, data, options)
         note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
         for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
             note(f"  {side} ({len(classes)}): {some(classes, 20)}")
-        datasets.append((loaded, tuple(words)))
+        datasets.append((loaded, words))
     return datasets
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 import metaderm
+from metaderm.backbones.catalog import FROM_FILES
 from metaderm.episodes.sampler import Sampling
 from metaderm.runs.plan import Plan
-from metaderm.runs.settings import assignment, in_scope
+from metaderm.runs.settings import assignment, in_scope, shareable
 from metaderm.store.keys import content_key
 
 CURVE_POINTS = 50
@@ -32,16 +33,15 @@ def saw_test_set(dataset: str, pretraining: str) -> bool:
 
 
 def _shared_settings(plan: Plan) -> dict[str, Any]:
-    return {
-        name: "FILE" if plan.method.is_path(name) else value for name, value in plan.method.settings.items()
-    }
+    return shareable(plan.method.backbone) | shareable(plan.method.learner)
 
 
 def _command(plan: Plan) -> str:
     job, method, sampling = plan.job, plan.method, plan.sampling
     words = ["metaderm", "bench", *job.data_arguments, "--learner", method.learner_name]
     if method.backbone_name != "color":
-        words += ["--backbone", "table:FILE" if method.backbone.family == "table" else method.backbone_name]
+        family = method.backbone.family
+        words += ["--backbone", f"{family}:FILE" if family in FROM_FILES else method.backbone_name]
     words += ["--ways", str(sampling.ways), "--shots", str(sampling.shots), "--preset", job.preset]
     for name in ("protocol", "split", "queries", "episode_seed"):
         if getattr(sampling, name) != getattr(Sampling(), name):
@@ -105,7 +105,7 @@ def describe_result(plan: Plan, preparations: list[dict[str, Any]]) -> dict[str,
         "seed": job.seed,
         "transductive": learner.transductive,
         "pretraining": pretraining,
-        "saw_test_set": saw_test_set(dataset.name, pretraining),
+        "saw_test_set": saw_test_set(dataset.name, method.backbone.unchecked_pretraining()),
         "parameters": preparations[0]["parameters"],
         "flops": preparations[0]["flops"],
         "device": plan.compute.kind,

@@ -14,27 +14,27 @@ from metaderm.backbones.table import Table
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
-from metaderm.runs.method import Method, resolve_method
+from metaderm.runs.method import Body, resolve_body
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import Rows, cached_rows
 from metaderm.training.compute import Compute, local_compute
+from metaderm.training.loop import seeded
 
 CPU_BATCH_PIXELS = 32 * 64 * 64  # small enough for the maps to stay in the cache
 GPU_BATCH_PIXELS = 128 * 224 * 224
 
 
-def new_encoder(method: Method, seed: int = 0, skeleton: bool = False) -> Encoder:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+def new_encoder(body: Body, seed: int = 0, skeleton: bool = False) -> Encoder:
+    with seeded(seed):
         try:
             encoder = Encoder(
-                method.backbone, method.backbone.skeleton() if skeleton else method.backbone.network()
+                body.backbone, body.backbone.skeleton() if skeleton else body.backbone.network()
             )
             encoder.probe()
         except (RuntimeError, AssertionError) as error:
             raise MetadermError(
-                f"{method.backbone_name} cannot run at size {method.backbone.size}: {error}"
+                f"{body.backbone_name} cannot run at size {body.backbone.size}: {error}"
             ) from error
     return encoder.eval()
 
@@ -63,13 +63,13 @@ def embed_batches(
 class Embedder:
     """A trained or frozen encoder. A frozen one is built only if an embedding is missing."""
 
-    method: Method
+    body: Body
     compute: Compute
     trained: Encoder | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
-        return (self.trained or new_encoder(self.method)).to(self.compute.device).eval()
+        return (self.trained or new_encoder(self.body)).to(self.compute.device).eval()
 
     @cached_property
     def _weights_key(self) -> str:
@@ -79,9 +79,9 @@ class Embedder:
 
     def embeddings(self, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
         """[len(rows), D], on the CPU. `upright` leaves out the turned and flipped views."""
-        if isinstance(self.method.backbone, Table):
-            return torch.as_tensor(self.method.backbone.lookup(dataset.table["image"].iloc[rows]))
-        views = [view for view in self.method.backbone.all_views if not (upright and view[1])]
+        if isinstance(self.body.backbone, Table):
+            return torch.as_tensor(self.body.backbone.lookup(dataset.table["image"].iloc[rows]))
+        views = [view for view in self.body.backbone.all_views if not (upright and view[1])]
         each = (self._cached(view, dataset, rows, partial(self._view, view))[:] for view in views)
         return torch.as_tensor(sum(each)) / len(views)
 
@@ -95,7 +95,7 @@ class Embedder:
             maps = [layer for layer in self.encoder.layers(images) if layer.ndim == 4]
             if not maps:
                 raise MetadermError(
-                    f"{self.method.backbone_name} gives no feature maps. Try --set readout=layers."
+                    f"{self.body.backbone_name} gives no feature maps. Try --set readout=layers."
                 )
             return maps[-1]
 
@@ -106,11 +106,11 @@ class Embedder:
     ) -> Rows:
         def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             assert self.encoder is not None  # built here, before the workers could race to build it
-            pixels = dataset.pixels(self.method.backbone.size, rows[missing])
+            pixels = dataset.pixels(self.body.backbone.size, rows[missing])
             for batch, values in embed_batches(read, pixels, self.compute):
                 yield missing[batch], values
 
-        key = content_key(kind, self.method.network_key, self._weights_key, self.compute.kind)
+        key = content_key(kind, self.body.network_key, self._weights_key, self.compute.kind)
         return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
 
 
@@ -118,7 +118,7 @@ def embed_dataset(
     dataset: Dataset, backbone: str = "timm:resnet18.a1_in1k", device: str = "auto", **settings: Any
 ) -> np.ndarray:
     """A pretrained backbone's embeddings of every image: float32 [N, D]."""
-    method = resolve_method("simpleshot", backbone, layers=[settings])
-    if not method.backbone.frozen:
+    body = resolve_body(backbone, [settings])
+    if not body.backbone.frozen:
         raise MetadermError(f"{backbone} is not pretrained. Name one that is, such as timm:resnet18.a1_in1k.")
-    return Embedder(method, local_compute(device)).embeddings(dataset, np.arange(len(dataset))).numpy()
+    return Embedder(body, local_compute(device)).embeddings(dataset, np.arange(len(dataset))).numpy()

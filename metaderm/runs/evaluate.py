@@ -39,7 +39,7 @@ def solve(
     prepared: Prepared, embedder: Embedder, dataset: Dataset, episodes: Episodes, rows: np.ndarray
 ) -> Solved:
     """Probabilities for episodes whose images are all among the sorted `rows`."""
-    learner, compute, size = prepared.learner, embedder.compute, embedder.method.backbone.size
+    learner, compute, size = prepared.learner, embedder.compute, embedder.body.backbone.size
     places = np.full(len(dataset) + 1, -1)  # the spare last entry keeps the padding
     places[rows] = np.arange(len(rows))
     episodes = replace(episodes, support=places[episodes.support], query=places[episodes.query])

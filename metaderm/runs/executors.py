@@ -95,8 +95,8 @@ def _run_here(plans: list[Plan]) -> Failure | None:
 
 
 def _portable(plans: list[Plan]) -> Job:
-    learner, backbone = plans[0].method.references
-    return replace(plans[0].job, learner=learner, backbone=backbone)
+    method = plans[0].method
+    return replace(plans[0].job, learner=method.learner_reference, backbone=method.backbone_reference)
 
 
 def _run_in_processes(work: list[list[Plan]], execution: Execution) -> list[Path]:

@@ -6,12 +6,15 @@ from pathlib import Path
 from metaderm.errors import MetadermError
 from metaderm.progress import note
 from metaderm.runs.prepare import model_path
-from metaderm.runs.record import DamagedRecord, Record, read_record
+from metaderm.runs.record import Record, read_record
+from metaderm.store.documents import DamagedRecord
 
 
 @dataclass(frozen=True)
 class EarlierRun:
     model: Path
+    record: Record  # the one that was named; in a folder, the one with the fewest ways and the most shots
+    record_path: Path
     temperatures: dict[int, float]  # by shots, from the same method's validation runs
 
 
@@ -46,7 +49,8 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             and (record.learner == Path(learner).name if learner else record.learner != "color")
             and (backbone is None or record.backbone == Path(backbone).name)
         }
-    distinct = {record.models: file for file, record in candidates.items()}
+    ranked = sorted(candidates.items(), key=lambda item: (-item[1].ways, item[1].shots, item[1].episodes))
+    distinct = {record.models: file for file, record in ranked}
     if not distinct:
         raise MetadermError(
             f"{path} holds no such run. Name an --out folder of `metaderm bench`, or a record in it."
@@ -57,11 +61,12 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             f"{path} holds {len(distinct)} models. Choose with --learner and --backbone, "
             f"or name a record:{listed}"
         )
-    chosen = candidates[distinct.popitem()[1]]
+    chosen = candidates[chosen_path := distinct.popitem()[1]]
     if not (model := model_path(out, chosen.models[0])).exists():
         raise MetadermError(
             f"The model of {path} should be {model}, which is missing. Make it with: {chosen.command}"
         )
     alike = [record for record in records.values() if _method(record) == _method(chosen)]
     alike.sort(key=lambda record: (record.ways == chosen.ways, record.seed == chosen.seed))  # the last wins
-    return EarlierRun(model, {record.shots: record.temperature for record in alike if record.temperature})
+    temperatures = {record.shots: record.temperature for record in alike if record.temperature}
+    return EarlierRun(model, chosen, chosen_path.absolute(), temperatures)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.base import Backbone
-from metaderm.backbones.catalog import BACKBONES
+from metaderm.backbones.catalog import BACKBONES, FROM_FILES
 from metaderm.bounds import EpisodeCount
 from metaderm.errors import MetadermError, unknown
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.plugins import class_key, load_class
-from metaderm.runs.settings import Settings, configure, flatten, in_scope, paths
+from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, paths
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
 
@@ -32,15 +32,29 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Method:
-    learner: Learner
+class Body:
+    """A backbone with its settings resolved, and where it came from."""
+
     backbone: Backbone
+    backbone_name: str  # with any folder left out, since records are shared
+    backbone_reference: str  # to resolve it again
+    backbone_code: str  # the hash of a user's code
+
+    @property
+    def network_key(self) -> str:
+        """Of what decides training and the embedding of one view."""
+        named = keyed(replace(self.backbone, views=1, zooms=(1.0,)))
+        kind = type(self.backbone)
+        return content_key(kind.__name__, kind.revision, self.backbone_code, named, self.backbone.content())
+
+
+@dataclass(frozen=True)
+class Method(Body):
+    learner: Learner
+    learner_name: str
+    learner_reference: str
+    learner_code: str
     budget: Budget
-    learner_name: str  # with any folder left out, since records are shared
-    backbone_name: str
-    references: tuple[str, str]  # of the learner and the backbone, to resolve them again
-    learner_code: str  # hashes of a user's code
-    backbone_code: str
 
     @property
     def episodes(self) -> int:
@@ -56,38 +70,28 @@ class Method:
         return _scopes(self.learner, self.backbone, self.learner_name, self.backbone_name)
 
     @property
-    def network_key(self) -> str:
-        """Of what decides training and the embedding of one view."""
-        named = _keyed(replace(self.backbone, views=1, zooms=(1.0,)))
-        kind = type(self.backbone)
-        return content_key(kind.__name__, kind.revision, self.backbone_code, named, self.backbone.content())
-
-    @property
     def recipe_key(self) -> str:
         if (recipe := self.learner.recipe) is None:
             return ""
         code = class_key(type(recipe)) and (self.learner_code or class_key(type(recipe)))
-        return content_key(type(recipe).__name__, recipe.revision, code, _keyed(recipe))
+        return content_key(type(recipe).__name__, recipe.revision, code, keyed(recipe))
 
     @property
     def key(self) -> str:
-        learner = self.learner_name, self.learner.revision, self.learner_code, _keyed(self.learner)
+        learner = self.learner_name, self.learner.revision, self.learner_code, keyed(self.learner)
         return content_key(learner, self.recipe_key, self.network_key, self.backbone.all_views)
 
     @property
     def calibrated(self) -> bool:
         """Whether this is a recipe whose probabilities were calibrated on validation classes, unchanged."""
-        return self.learner.calibrated and self.key == resolve_method(self.references[0]).key
-
-    def is_path(self, setting: str) -> bool:
-        return setting in paths(self.backbone) | paths(self.learner)
+        return self.learner.calibrated and self.key == resolve_method(self.learner_reference).key
 
     @property
     def reads_user_files(self) -> bool:
-        return bool(self.learner_code or self.backbone_code) or any(map(self.is_path, self.settings))
+        return bool(self.learner_code or self.backbone_code or paths(self.backbone) or paths(self.learner))
 
 
-def _keyed(component: Any) -> dict[str, Any]:
+def keyed(component: Any) -> dict[str, Any]:
     """Its settings, with each file as the hash of its content."""
     return flatten(component) | {
         name: file_hash(path) for name, path in paths(component).items() if path.is_file()
@@ -142,16 +146,24 @@ def _backbone(choice: str | type[Backbone] | Backbone) -> tuple[Backbone, str, s
     if not isinstance(choice, str):
         return _given(choice, BACKBONES)
     family, _, argument = choice.partition(":")
-    if family == "table":
-        path = Path(argument).expanduser().absolute()
-        table = load_class(BACKBONES[family], Backbone)[0].named(str(path))
-        return table, f"table:{file_hash(path)[:8]}", f"table:{path}", ""
+    if family in FROM_FILES:
+        backbone = load_class(BACKBONES[family], Backbone)[0].named(
+            str(Path(argument).expanduser().absolute())
+        )
+        (path,) = paths(backbone).values()
+        return backbone, f"{family}:{file_hash(path)[:8]}", f"{family}:{path}", ""
     if family in BACKBONES:
         return load_class(BACKBONES[family], Backbone)[0].named(argument), choice, choice, ""
     if not argument:
         raise unknown("backbone", choice, BACKBONES)
     kind, code = load_class(choice, Backbone)
     return _created(kind), *_reference(choice), code
+
+
+def resolve_body(choice: str | type[Backbone] | Backbone, layers: Sequence[Settings] = ()) -> Body:
+    """A backbone alone, for work without a few-shot learner."""
+    backbone, name, reference, code = _backbone(choice)
+    return Body(configure(backbone, in_scope(layers, [backbone.family, name])), name, reference, code)
 
 
 def resolve_method(
@@ -193,19 +205,13 @@ def resolve_method(
             f"{learner_name} and {backbone_name} both have a setting {min(twice)}. Rename one."
         )
     return Method(
-        replace(fitter, recipe=recipe),
-        body,
+        *(body, backbone_name, backbone_reference, backbone_code),
+        *(replace(fitter, recipe=recipe), learner_name, learner_reference, learner_code),
         configure(Budget(), values),
-        learner_name,
-        backbone_name,
-        (learner_reference, backbone_reference),
-        learner_code,
-        backbone_code,
     )
 
 
 def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> None:
-    """A setting that nothing has is a mistake, and must not pass for an experiment."""
     known: dict[str, set[str]] = {"": set()}
     for method in methods:
         names = flatten(method.budget).keys() | (method.settings if method.learner_name != "color" else {})
@@ -215,5 +221,4 @@ def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> Non
         scope, given = (key, value.keys()) if isinstance(value, Mapping) else ("", {key})
         if scope not in known:
             raise unknown("section of settings for this run", scope, filter(None, known))
-        for name in given - known[scope]:
-            raise unknown(f"setting for {scope or 'this run'}", name, known[scope])
+        check_known(given, known[scope], scope or "this run")

@@ -106,4 +106,6 @@ def plan_job(job: Job) -> list[Plan]:
     for plan in plans:
         for preparation in plan.preparations:
             preparation.check()
+        for fold in plan.outline.folds:
+            method.backbone.check_unseen(job.dataset, fold)
     return plans

@@ -21,7 +21,7 @@ from metaderm.runs.method import Method
 from metaderm.store.keys import content_key
 from metaderm.training.batches import training_set
 from metaderm.training.compute import Compute
-from metaderm.training.loop import train
+from metaderm.training.loop import seeded, train
 from metaderm.training.weights import Weights, build_once, section
 
 REFERENCE_STREAM = 103
@@ -130,8 +130,7 @@ class Preparation:
             f"on {len(labels):,} images of {data.classes} classes"
         )
         encoder = new_encoder(self.method, self.seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.seed + 1)
+        with seeded(self.seed + 1):
             network = recipe.network(encoder, data.classes)
             losses, seconds = train(network, recipe, data, self.seed, self.compute, checkpoint)
         return network.state_dict(), {
@@ -147,10 +146,9 @@ def model_path(out: Path, key: str) -> Path:
 
 def describe(method: Method) -> dict[str, Any]:
     """What a model file needs to resolve its method again."""
-    learner, backbone = method.references
     return {
-        "learner": learner,
-        "backbone": backbone,
+        "learner": method.learner_reference,
+        "backbone": method.backbone_reference,
         "settings": method.settings,
         "content": method.backbone.content(),
     }

@@ -1,21 +1,14 @@
 """A result on disk. Records are made to be shared: they hold no paths, file names or patient ids."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from metaderm.errors import MetadermError
+from metaderm.episodes.sampler import Sampling
 from metaderm.scoring.scores import Scores
-from metaderm.store.files import write_text
+from metaderm.store.documents import DamagedRecord, read_document, write_document
 
 FORMAT = 1
 BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "training_curve"}
-
-
-class DamagedRecord(MetadermError):
-    pass
 
 
 class Record(Scores):
@@ -69,32 +62,28 @@ class Record(Scores):
     train_seconds: float
     test_seconds: float
 
+    @property
+    def sampling(self) -> Sampling:
+        ways: Any = "all" if self.all_ways else self.ways
+        queries: Any = self.queries
+        return Sampling(
+            self.protocol, ways, self.shots, queries, self.split, self.with_head, self.episode_seed
+        )
+
     def summary(self) -> dict[str, Any]:
         """The record without its long arrays, as `--json` prints it."""
         return self.model_dump(mode="json", exclude=BULKY)
 
 
 def write_record(record: Record, path: Path) -> None:
-    """One field a line, with the description before the scores."""
+    """The description comes before the scores."""
     content = record.model_dump(mode="json")
     names = sorted(content, key=lambda name: (name in BULKY, name in Scores.model_fields))
-    lines = [f" {json.dumps(name)}: {json.dumps(content[name], separators=(',', ':'))}" for name in names]
-    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    write_document({name: content[name] for name in names}, path)
 
 
 def read_record(path: str | Path) -> Record:
-    try:
-        content = json.loads(Path(path).read_bytes())
-        if content["format"] > FORMAT:
-            raise MetadermError(
-                f"{path} has format {content['format']}, from a newer metaderm. Upgrade to open it."
-            )
-        return Record.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise DamagedRecord(f"{path} is damaged: {first['loc'][0]}: {first['msg'].lower()}.") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedRecord(f"{path} is damaged, or is not a metaderm record ({error}).") from error
+    return read_document(path, Record)
 
 
 def predictions_path(record_path: Path) -> Path:

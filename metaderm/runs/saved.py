@@ -54,13 +54,17 @@ def without_head(learner: str, backbone: str | None, settings: Settings, device:
 
 def _trusted(path: Path, kind: str, stored: str, given: str | None, known: dict[str, str]) -> str:
     """A file may have come from anyone, so it cannot choose code to run."""
-    if stored in known or (kind == "backbone" and stored.startswith(("timm:", "table:"))):
+    if stored in known or (kind == "backbone" and stored.startswith(("timm:", "table:", "trained:"))):
         return stored
     if given is None:
         raise MetadermError(
             f"{path} was made with other code, {stored}. To run that code, name it with --{kind}."
         )
     return given
+
+
+def trusted_backbone(path: Path, stored: str, given: str | None) -> str:
+    return _trusted(path, "backbone", stored, given, BACKBONES)
 
 
 def from_file(path: Path, learner: str | None, backbone: str | None, device: str) -> Saved:
@@ -71,7 +75,7 @@ def from_file(path: Path, learner: str | None, backbone: str | None, device: str
         )
     method = resolve_method(
         _trusted(path, "learner", facts["learner"], learner, LEARNERS),
-        _trusted(path, "backbone", facts["backbone"], backbone, BACKBONES),
+        trusted_backbone(path, facts["backbone"], backbone),
         layers=[facts["settings"]],
     )
     if method.backbone.frozen and method.backbone.content() != facts["content"]:

@@ -85,6 +85,11 @@ def paths(component: Any) -> dict[str, Path]:
     return found
 
 
+def shareable(component: Any) -> dict[str, Any]:
+    """Its settings for a record, which names no files."""
+    return flatten(component) | dict.fromkeys(paths(component), "FILE")
+
+
 def configure(component: Component, values: Settings) -> Component:
     """A copy of a dataclass with the values that it has fields for, checked against their types."""
     hints = get_type_hints(type(component), include_extras=True)
@@ -130,6 +135,27 @@ def sweep(assignments: Iterable[str]) -> dict[str, Settings]:
     if len(variants) > MAX_SWEEP:
         raise MetadermError(f"--set makes more than {MAX_SWEEP:,} combinations.")
     return variants
+
+
+def single(assignments: Iterable[str] | None) -> Settings:
+    """The settings of a command that runs no sweep."""
+    first, *others = sweep(assignments or []).values()
+    if others:
+        raise MetadermError("This command takes one value for each --set. Write a list as [8,16].")
+    return first
+
+
+def check_known(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    """A setting that nothing has is a mistake, and must not pass for an experiment."""
+    for name in given:
+        if name not in known:
+            raise unknown(f"setting for {owner}", name, known)
+
+
+def configured(component: Component, owner: str, settings: Settings | None) -> Component:
+    """`configure`, for a user's settings that must all belong to this component."""
+    check_known(settings or {}, flatten(component), owner)
+    return configure(component, settings or {})
 
 
 def assignment(name: str, value: Any) -> str:

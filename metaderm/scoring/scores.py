@@ -1,10 +1,6 @@
 """Everything that is said about one result's predictions."""
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
+from metaderm.exhibits import Frozen
 
 
 class Interval(Frozen):

@@ -30,9 +30,14 @@ class Augmentation:
             images = self._warp(images, rng)
         return self._recolor(images, rng) if self.jitter else images
 
+    def magnification(self, angle: np.ndarray) -> np.ndarray | float:
+        """How far to zoom into an image that is turned by this angle."""
+        return 1
+
     def _warp(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         turn, zoom, right, down, side = rng.uniform(-1, 1, (5, len(images)))
-        angle, zoom = np.radians(self.rotation * turn), 1 + self.scale * zoom
+        angle = np.radians(self.rotation * turn)
+        zoom = (1 + self.scale * zoom) * self.magnification(angle)
         cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
         mirror = np.where(self.flip & (side < 0), -1, 1)
         rows = [mirror * cos, -sin, 2 * self.shift * right, mirror * sin, cos, 2 * self.shift * down]

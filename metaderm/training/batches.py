@@ -15,9 +15,11 @@ from metaderm.training.compute import Compute
 
 @dataclass(frozen=True)
 class TrainingSet:
-    pixels: Rows | Tensor  # uint8 [N, H, W, 3]
+    pixels: Rows | Tensor  # uint8 [N, H, W, 3]; or embeddings [N, D], to train a head alone
     pool: Pool
     device: str
+    targets: Tensor | None = None  # on the device, for a recipe that learns more than the pool's classes
+    shares: np.ndarray | None = None  # how often to draw each class, for a recipe that does not draw equally
 
     @property
     def classes(self) -> int:
@@ -41,8 +43,7 @@ class Batches:
     def labelled(self, count: int) -> tuple[Tensor, Tensor]:
         """Images [count, 3, H, W] and their labels [count], with all classes equally often."""
         labels = np.resize(self.rng.permutation(self.data.classes), count)
-        groups = self.rng.integers(self.data.pool.sizes[labels])
-        return self._images(labels, groups), self._send(labels)
+        return self.images(self.rows(labels)), self.send(labels)
 
     def episode(self, ways: int, shots: int) -> tuple[Tensor, Tensor]:
         """Images [shots * ways, 3, H, W] of random classes, and their ways: 0, 1, ..., 0, 1, ...
@@ -52,16 +53,22 @@ class Batches:
         labels = self.rng.choice(self.data.classes, min(ways, self.data.classes), replace=False)
         sizes = self.data.pool.sizes[labels]
         groups = [np.resize(self.rng.choice(size, min(shots, size), replace=False), shots) for size in sizes]
-        images = self._images(np.tile(labels, shots), np.stack(groups, 1).ravel())
+        images = self.images(self.rows(np.tile(labels, shots), np.stack(groups, 1).ravel()))
         return images, torch.arange(len(labels), device=self.data.device).repeat(shots)
 
-    def _images(self, labels: np.ndarray, groups: np.ndarray) -> Tensor:
-        units = self.data.pool.starts[labels] + groups
-        rows = self.data.pool.pick(units, self.rng.random(len(units)))
+    def rows(self, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        """An image of each label, from a random one of its groups unless `groups` chooses."""
+        pool = self.data.pool
+        groups = self.rng.integers(pool.sizes[labels]) if groups is None else groups
+        return pool.pick(pool.starts[labels] + groups, self.rng.random(len(labels)))
+
+    def images(self, rows: np.ndarray) -> Tensor:
         pixels = self.data.pixels
         # Indexing a GPU's tensor with a host array would wait for the GPU.
-        chosen = pixels[self._send(rows)] if isinstance(pixels, Tensor) else pixels[rows]
+        chosen = pixels[self.send(rows)] if isinstance(pixels, Tensor) else pixels[rows]
+        if chosen.ndim == 2:
+            return torch.as_tensor(chosen)
         return self.augmentation(as_images(chosen, self.data.device), self.rng)
 
-    def _send(self, values: np.ndarray) -> Tensor:
+    def send(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values).to(self.data.device, non_blocking=True)

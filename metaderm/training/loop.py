@@ -3,6 +3,8 @@
 import copy
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -19,11 +21,14 @@ from metaderm.training.weights import DamagedWeights, load_weights, save_weights
 
 CHECKPOINT_SECONDS = 30
 CHECK_STEPS = 20  # reading a loss makes the host wait for a GPU, so it is done in arrears
-SCHEDULES = {
-    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
-    "linear": lambda done: 1 - done,
-    "constant": lambda done: 1.0,
-}
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generator, and leave the caller's as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
 
 
 def train(
@@ -36,8 +41,8 @@ def train(
 ) -> tuple[np.ndarray, float]:
     """Train the network in place. Returns the loss at each step, and the seconds that all steps took."""
     weights = list(trainable(network.to(compute.device).train()).values())
-    kind = torch.optim.AdamW if recipe.optimizer == "adam" else torch.optim.SGD
-    optimizer = kind(weights, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+    optimizer = recipe.optimizer_for(trainable(network))
+    rates = [group["lr"] for group in optimizer.param_groups]
     losses = torch.zeros(recipe.steps, device=compute.device)
     first, seconds = _resume(checkpoint, network, optimizer, losses)
     # Tasks share the weights, but each updates batch-norm statistics of its own.
@@ -66,7 +71,8 @@ def train(
             for weight, gradient in zip(weights, gradients, strict=True):
                 # A fused optimiser reads a gradient in its weight's memory layout.
                 weight.grad = torch.empty_like(weight).copy_(gradient)
-            optimizer.param_groups[0]["lr"] = recipe.lr * SCHEDULES[recipe.schedule](step / recipe.steps)
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * recipe.decay(step)
             optimizer.step()
             _share_statistics(replicas)
             bar.update()
@@ -114,7 +120,11 @@ def _save(
 ) -> None:
     tensors = network.state_dict(prefix="network.") | {"losses": losses}
     for number, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items() if value is not None}
+        tensors |= {
+            f"optimizer.{number}.{name}": torch.as_tensor(own)
+            for name, own in state.items()
+            if own is not None
+        }
     save_weights(path, tensors, {"seconds": seconds})
 
 
@@ -130,7 +140,7 @@ def _resume(
         return 0, 0.0
     network.load_state_dict(section(tensors, "network"))
     state = {}
-    for number, weight in enumerate(optimizer.param_groups[0]["params"]):
+    for number, weight in enumerate(w for group in optimizer.param_groups for w in group["params"]):
         if saved := section(tensors, f"optimizer.{number}"):
             state[number] = {k: torch.empty_like(weight).copy_(v) if v.ndim else v for k, v in saved.items()}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

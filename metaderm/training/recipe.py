@@ -1,5 +1,6 @@
 """What a training recipe is."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,12 @@ from metaderm.backbones.encoder import Encoder
 from metaderm.bounds import Count, NonNegative, Positive, Steps
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches
+
+SCHEDULES = {
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "constant": lambda done: 1.0,
+}
 
 
 def trainable(network: nn.Module) -> dict[str, Tensor]:
@@ -41,6 +48,14 @@ class Recipe:
     def for_ways(self, ways: int) -> Self:
         """The recipe for tests with this many classes."""
         return self
+
+    def optimizer_for(self, weights: dict[str, Tensor]) -> torch.optim.Optimizer:
+        kind = torch.optim.AdamW if self.optimizer == "adam" else torch.optim.SGD
+        return kind(weights.values(), lr=self.lr, weight_decay=self.weight_decay, fused=True)
+
+    def decay(self, step: int) -> float:
+        """What multiplies the learning rates at this step."""
+        return SCHEDULES[self.schedule](step / self.steps)
 
     def head(self, width: int, classes: int) -> nn.Module:
         """What follows the encoder in training."""

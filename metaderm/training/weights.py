@@ -12,6 +12,7 @@ from torch import Tensor
 
 from metaderm.errors import MetadermError
 from metaderm.progress import note
+from metaderm.store.documents import check_format
 from metaderm.store.files import atomic, locked
 
 FORMAT = 1
@@ -37,10 +38,7 @@ def load_weights(path: Path) -> Weights:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, ValueError) as error:
         raise DamagedWeights(f"{path} is damaged, or is not a metaderm model ({error}).") from error
-    if facts["format"] > FORMAT:
-        raise MetadermError(
-            f"{path} has format {facts['format']}, from a newer metaderm. Upgrade to open it."
-        )
+    check_format(path, facts["format"], FORMAT)
     return tensors, facts
 
 

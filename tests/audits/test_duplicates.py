@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from metaderm import Dataset, load_dataset
 from metaderm.audits import duplicates
-from metaderm.audits.duplicates import find_duplicates
 from metaderm.cli import audit
+from metaderm.duplicates import find_duplicates
 
 COUNT = 300
 

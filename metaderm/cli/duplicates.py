@@ -1,4 +1,4 @@
-"""`metaderm audit`: look for what would make a result misleading."""
+"""`metaderm audit duplicates`."""
 
 import json
 from dataclasses import asdict
@@ -7,15 +7,11 @@ from typing import Annotated
 
 import typer
 
-from metaderm.cli.data import DatasetName
 from metaderm.cli.groups import with_option_groups
-from metaderm.cli.options import Data, Json
+from metaderm.cli.options import Data, DatasetName, Json
 from metaderm.data.options import DataOptions
 
-app = typer.Typer(help="Look for what would make a result misleading.", no_args_is_help=True)
 
-
-@app.command()
 @with_option_groups
 def duplicates(
     dataset: DatasetName,
@@ -28,16 +24,18 @@ def duplicates(
     ),
     as_json: Json = False,
 ) -> None:
-    """Find copies and re-shot lesions. Pass the groups.csv that it writes to bench --groups."""
-    from metaderm.audits.duplicates import BACKBONE, SIZE, find_duplicates
+    """Find copies and re-shot lesions. Pass the groups.csv that it writes to bench --groups.
+
+    Example: metaderm audit duplicates --dataset isic2018
+    """
     from metaderm.data.load import load_dataset
+    from metaderm.duplicates import BACKBONE, SIZE, find_duplicates
     from metaderm.progress import note
     from metaderm.reports.contact_sheet import save_duplicates, summary_text
+    from metaderm.runs.request import out_folder
 
     loaded = load_dataset(dataset, data, **asdict(options))
-    out.mkdir(
-        parents=True, exist_ok=True
-    )  # a folder that cannot be made should stop the run before it starts
+    out_folder(out)
     found = find_duplicates(loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size)
     groups, sheet = save_duplicates(loaded, found, out)
     facts = {"dataset": loaded.name, "caveats": loaded.caveats} | found.summary()

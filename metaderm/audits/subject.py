@@ -1,0 +1,132 @@
+"""What an audit examines: a few-shot run or a whole-dataset classifier, with its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metaderm.classifiers.base import WholeClassifier
+from metaderm.classifiers.files import held_out_path, model_file, open_classifier
+from metaderm.classifiers.lookup import Training, find_model
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import some
+from metaderm.data.tables import read_table
+from metaderm.episodes.sampler import sample_episodes
+from metaderm.episodes.suite import Episodes
+from metaderm.errors import MetadermError
+from metaderm.runs.lookup import EarlierRun
+from metaderm.runs.record import Record
+from metaderm.runs.request import open_dataset
+from metaderm.runs.saved import Saved, from_file
+from metaderm.runs.study import Study
+from metaderm.store.keys import content_key
+
+_ADVICE = "Give the --dataset, --data and other dataset options of that run."
+
+
+@dataclass(frozen=True)
+class FewShotSubject:
+    dataset: Dataset
+    words: tuple[str, ...]  # for a recorded command
+    run: EarlierRun
+    choices: tuple[str | None, str | None, str]  # the learner, backbone and device that the user named
+
+    @property
+    def record(self) -> Record:
+        """The one that was named; in a folder, the one with the fewest ways and the most shots."""
+        return self.run.record
+
+    @property
+    def key(self) -> str:
+        return self.record.key
+
+    @property
+    def title(self) -> str:
+        own = self.record
+        return f"{own.learner} with {own.backbone}, {own.ways}-way {own.shots}-shot, on {self.dataset.title}"
+
+    @cached_property
+    def saved(self) -> Saved:
+        return from_file(self.run.model, *self.choices)
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        """The record's own. The one fold's `train` rows are the head images that the model may have seen."""
+        return sample_episodes(self.dataset, self.record.sampling, self.record.episodes)
+
+
+@dataclass(frozen=True)
+class WholeSubject:
+    dataset: Dataset
+    words: tuple[str, ...]
+    study: Study
+    out: Path
+    choices: tuple[str | None, str | None, str]
+
+    @property
+    def key(self) -> str:
+        return self.study.key
+
+    @property
+    def title(self) -> str:
+        return f"the {self.study.kind} classifier on {self.dataset.title}"
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """Every fold's predictions: `fold`, `image`, `label`, `class`, `probability`, `row`."""
+        table = read_table(held_out_path(self.out, self.study.name)).astype(
+            {"fold": int, "probability": float}
+        )
+        table["row"] = pd.Index(self.dataset.table["image"]).get_indexer(table["image"])
+        if len(lacking := table["image"][table["row"] < 0].unique()):
+            raise MetadermError(f"{self.dataset.name} lacks the model's images {some(lacking)}. {_ADVICE}")
+        return table
+
+    @cached_property
+    def classifier(self) -> WholeClassifier:
+        """The first fold's model, which has not seen `test_rows`."""
+        return open_classifier(model_file(self.study, self.out, fold=0), self.choices[2], self.choices[1])
+
+    @cached_property
+    def test_rows(self) -> np.ndarray:
+        return np.unique(self.held_out["row"][self.held_out["fold"] == 0])
+
+    @cached_property
+    def train_rows(self) -> np.ndarray:
+        seen = np.flatnonzero(np.isin(self.dataset.hashes, self.classifier.facts["images"]))
+        if not len(rows := np.setdiff1d(seen, self.test_rows)):
+            raise MetadermError(
+                f"The model was trained on other pixels than {self.dataset.name}'s. {_ADVICE}"
+            )
+        return rows
+
+
+Subject = FewShotSubject | WholeSubject
+
+
+def open_subject(
+    model: str | Path,
+    dataset: str | Dataset | None = None,
+    data: str | Path | None = None,
+    options: Mapping[str, Any] | None = None,
+    learner: str | None = None,
+    backbone: str | None = None,
+    device: str = "auto",
+) -> Subject:
+    """`model` is the `--out` folder of `bench` or `train`, or one record or study in it."""
+    found = find_model(Path(model).expanduser(), learner, backbone)
+    own = found.study if isinstance(found, Training) else found.record
+    loaded, words = open_dataset(own.dataset if dataset is None else dataset, data, options or {})
+    words, choices = ("--model", "MODEL", *words), (learner, backbone, device)
+    if isinstance(found, Training):
+        return WholeSubject(loaded, words, found.study, found.out, choices)
+    if found.record.split != "test":
+        raise MetadermError(f"{model} is a validation run, which has a model for each fold. Name a test run.")
+    subject = FewShotSubject(loaded, words, found, choices)
+    if content_key(loaded.hashes[subject.episodes.folds[0].test].tolist()) != found.record.pixels:
+        raise MetadermError(f"{model} was tested on other images than this {loaded.name}'s. {_ADVICE}")
+    return subject

@@ -1,0 +1,95 @@
+"""How the taxonomy classifier is trained: a head on frozen embeddings, or a whole network."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from metaderm.bounds import Count, NonNegative, Positive, Steps
+from metaderm.classifiers.folds import Joining
+from metaderm.training.augment import Augmentation
+from metaderm.training.batches import Batches
+from metaderm.training.recipe import Recipe
+
+DECAY_EPOCHS, DECAY_FACTOR = 30, 16  # the paper's schedule
+
+# Frozen backbones take the recipe's defaults, which are for a head alone.
+WHOLE_NETWORK = {
+    "steps": 600,
+    "tasks": 2,
+    "batch": 16,
+    "lr": 3e-3,
+    "weight_decay": 0,
+    "hidden": 0,
+    "dropout": 0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"backbone": "plain", "folds": 3, "size": 32, "steps": 150, "duplicates": "copies"},
+    "standard": {
+        "backbone": "timm:convnext_tiny.fb_in22k",
+        "folds": 5,
+        "timm": {"size": 160, "readout": "unit-layers"},
+    },
+    "paper": {
+        "backbone": "timm:inception_v3.tv_in1k",
+        "folds": 9,
+        **{"size": 299, "tune": True, "optimizer": "rmsprop", "lr": 1e-3, "schedule": "paper", "epochs": 90},
+        **{"tasks": 1, "batch": 32, "upright_crop": True, "scale": 0, "shift": 0, "jitter": 0},
+    },
+}
+
+
+@dataclass(frozen=True)
+class CroppedAugmentation(Augmentation):
+    upright_crop: bool = False  # keep the largest upright square of a turned image, instead of mirroring it
+
+    def magnification(self, angle: np.ndarray) -> np.ndarray | float:
+        return np.abs(np.cos(angle)) + np.abs(np.sin(angle)) if self.upright_crop else 1
+
+
+@dataclass(frozen=True)
+class TaxonomyTraining(Recipe):
+    name: ClassVar[str] = "taxonomy"
+
+    steps: Steps = 1000
+    tasks: Count = 1
+    optimizer: Literal["adam", "sgd", "rmsprop"] = "adam"  # type: ignore[assignment]
+    lr: Positive = 1e-3
+    schedule: Literal["cosine", "linear", "constant", "paper"] = "cosine"  # type: ignore[assignment]
+    weight_decay: NonNegative = 1.0
+    augmentation: Augmentation = field(default_factory=CroppedAugmentation)
+    batch: Count = 128
+    epochs: Annotated[int, Field(ge=0, le=10_000)] = 0  # if given, they decide the steps
+    hidden: Annotated[int, Field(ge=0, le=8192)] = 0  # units between the embedding and the classes
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    ridge: Positive = 0.01  # of the whitening of frozen embeddings
+    max_class_size: Annotated[int, Field(ge=1)] = 1000
+    levels: Count | None = None  # report only the first so many, which lets classes merge up to the last
+    duplicates: Joining = "reshots"
+
+    def optimizer_for(self, weights: dict[str, Tensor]) -> torch.optim.Optimizer:
+        if self.optimizer != "rmsprop":
+            return super().optimizer_for(weights)
+        from timm.optim import RMSpropTF  # TensorFlow's epsilon lies under the root, and torch's outside it
+
+        return RMSpropTF(weights.values(), self.lr, 0.9, 0.1, self.weight_decay, momentum=0.9)
+
+    def decay(self, step: int) -> float:
+        if self.schedule != "paper":
+            return super().decay(step)
+        return float(DECAY_FACTOR) ** -(
+            step * (self.epochs or 3 * DECAY_EPOCHS) // self.steps // DECAY_EPOCHS
+        )
+
+    def head(self, width: int, classes: int) -> nn.Module:
+        hidden = [nn.Linear(width, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)] if self.hidden else []
+        return nn.Sequential(nn.Dropout(self.dropout), *hidden, nn.Linear(self.hidden or width, classes))
+
+    def loss(self, network: nn.Module, batches: Batches) -> Tensor:
+        """The training set's `shares` say how often each training class is drawn."""
+        labels = batches.rng.choice(batches.data.classes, self.batch, p=batches.data.shares)
+        return F.cross_entropy(network(batches.images(batches.rows(labels))), batches.send(labels))

@@ -1,0 +1,80 @@
+"""Tables and charts as plain data. Whatever has figures to show builds these, and `reports` draws them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Value(Frozen):
+    """A figure, with its 95% interval if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    # `percent` shows a share of 0..1 times 100, and `points` a difference of shares, with its sign.
+    unit: Literal["percent", "points", "number"] = "percent"
+    digits: int = 1
+    mark: str = ""  # shown after it, and explained in the table's notes
+
+    @classmethod
+    def within(cls, value: float, half_width: float, **style: object) -> "Value":
+        return cls.model_validate(
+            {"value": value, "low": value - half_width, "high": value + half_width} | style
+        )
+
+
+Cell = Value | str | int | None
+
+
+class Table(Frozen):
+    kind: Literal["table"] = "table"
+    title: str
+    columns: list[str]
+    rows: list[list[Cell] | str]  # a row that is one string heads the rows under it
+    notes: list[str] = []
+
+
+class Series(Frozen):
+    name: str
+    x: list[float] | list[str]  # names for `bars` and `intervals`
+    y: list[float | None]
+    low: list[float | None] = []
+    high: list[float | None] = []
+
+
+class Chart(Frozen):
+    kind: Literal["chart"] = "chart"
+    title: str
+    style: Literal["lines", "curves", "bars", "intervals", "points"]  # curves have no markers
+    x_label: str
+    y_label: str
+    series: list[Series]
+    percent: bool = True  # whether y is a share of 0..1
+    baseline: float | None = None  # a y to draw a line at, such as chance
+    log: bool = False  # a logarithmic y axis
+
+
+class HeatMap(Frozen):
+    kind: Literal["heat map"] = "heat map"
+    title: str
+    row_label: str
+    column_label: str
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float | None]]  # shares of 0..1
+    limits: tuple[float, float] | None = (0, 1)  # of the colours; None spans the values
+
+
+Exhibit = Annotated[Table | Chart | HeatMap, Field(discriminator="kind")]
+
+
+class Section(Frozen):
+    """Exhibits that belong together."""
+
+    title: str
+    exhibits: list[Exhibit]
+    notes: list[str] = []

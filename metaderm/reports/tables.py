@@ -1,0 +1,154 @@
+"""The one way to write a table: as terminal text, Markdown or LaTeX. Users' text stays text in each."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.cells import cell_len
+
+from metaderm.data.names import printable
+from metaderm.exhibits import Cell, HeatMap, Section, Table, Value
+
+MAX_PRINTED_MATRIX = 12  # columns; a larger one is only drawn
+_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break it would open an argument, as would a star
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+}
+
+
+def value_text(own: Value) -> str:
+    scale, sign = 1 if own.unit == "number" else 100, "+" if own.unit == "points" else ""
+
+    def shown(number: float, sign: str = sign) -> str:
+        return f"{scale * number:{sign}z,.{own.digits}f}"
+
+    if own.low is None or own.high is None:
+        return shown(own.value) + own.mark
+    if abs(own.low + own.high - 2 * own.value) < 1e-9:
+        return f"{shown(own.value)} ± {shown(own.high - own.value, '')}{own.mark}"
+    return f"{shown(own.value)} ({shown(own.low)} to {shown(own.high)}){own.mark}"
+
+
+def cell_text(cell: Cell) -> str:
+    if isinstance(cell, Value):
+        return value_text(cell)
+    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else printable(cell)
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    rows = [row for row in table.rows if not isinstance(row, str)]
+    return [any(isinstance(row[at], Value | int) for row in rows) for at in range(len(table.columns))]
+
+
+def aligned(rows: Sequence[Sequence[str] | str]) -> str:
+    """Left-aligned columns, never cut to fit a terminal. A row that is one string is a heading."""
+    cells = [row for row in rows if not isinstance(row, str)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+
+    return "\n".join(row if isinstance(row, str) else line(row).rstrip() for row in rows)
+
+
+def as_text(table: Table) -> str:
+    rows = [
+        f"-- {printable(row)}" if isinstance(row, str) else [cell_text(cell) for cell in row]
+        for row in [table.columns, *table.rows]
+    ]
+    return "\n".join(filter(None, [printable(table.title), aligned(rows), *map(printable, table.notes)]))
+
+
+def markdown_text(text: str) -> str:
+    inert = re.sub(r"[\\`*_\[\]<>|&~$]|^[#+=-](?![\d.])|(?<=^\d)\.(?= )|:(?=//)", r"\\\g<0>", printable(text))
+    return re.sub(r"(?<=[^\W_])\\_(?=[^\W_])", "_", inert)  # inside a word it means nothing
+
+
+def as_markdown(table: Table) -> str:
+    def line(row: Sequence[Cell] | str) -> str:
+        if isinstance(row, str):
+            return f"| **{markdown_text(row)}** |" + " |" * (len(table.columns) - 1)
+        return "| " + " | ".join(markdown_text(cell_text(cell)) for cell in row) + " |"
+
+    rule = "|" + "".join("--:|" if numeric else "---|" for numeric in numeric_columns(table))
+    body = "\n".join([line(table.columns), rule, *map(line, table.rows)])
+    heading = [f"### {markdown_text(table.title)}"] * bool(table.title)
+    return "\n\n".join([*heading, body, *map(markdown_text, table.notes)])
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(letter, letter) for letter in printable(text)).replace("--", "-{}-")
+
+
+def as_latex(table: Table) -> str:
+    """Needs the packages booktabs and graphicx. A table wider than the line is scaled down to it."""
+
+    def cell(own: Cell) -> str:
+        text = latex_text(cell_text(own))
+        return text.replace("-", "$-$") if isinstance(own, Value) else text
+
+    def line(row: Sequence[Cell] | str) -> str:
+        if isinstance(row, str):
+            return rf"\addlinespace\multicolumn{{{len(table.columns)}}}{{l}}{{\emph{{{latex_text(row)}}}}} \\"
+        return " & ".join(map(cell, row)) + r" \\"
+
+    columns = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
+    return "\n".join(
+        [
+            r"\begin{center}",  # not a float: LaTeX holds only a few of those at once
+            rf"\textbf{{{latex_text(table.title)}}}\par\nopagebreak\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            line(table.columns),
+            r"\midrule",
+            *map(line, table.rows),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            *(rf"\par{{\footnotesize {latex_text(note)}\par}}" for note in table.notes),
+            r"\end{center}",
+        ]
+    )
+
+
+def tables_of(section: Section) -> list[Table]:
+    """Its tables, and its small heat maps as tables. Charts exist only in HTML."""
+    tables = []
+    for own in section.exhibits:
+        if isinstance(own, Table):
+            tables.append(own)
+        elif isinstance(own, HeatMap) and len(own.columns) <= MAX_PRINTED_MATRIX:
+            rows: list[list[Cell] | str] = [
+                [name, *(None if value is None else Value(value=value) for value in values)]
+                for name, values in zip(own.rows, own.values, strict=True)
+            ]
+            corner = f"{own.row_label} \\ {own.column_label}"
+            tables.append(Table(title=own.title, columns=[corner, *own.columns], rows=rows))
+    return tables
+
+
+# For each format: how to write a section's title, a table and a note.
+_WRITERS: dict[str, tuple[Callable[[str], str], Callable[[Table], str], Callable[[str], str]]] = {
+    "table": (lambda title: f"== {printable(title)}", as_text, printable),
+    "markdown": (lambda title: f"## {markdown_text(title)}", as_markdown, markdown_text),
+    "latex": (lambda title: rf"\subsection*{{{latex_text(title)}}}", as_latex, latex_text),
+}
+
+
+def sections_text(sections: Iterable[Section], form: str = "table") -> str:
+    """Sections, such as studies, as `table` (for a terminal), `markdown` or `latex`."""
+    title, table, note = _WRITERS[form]
+    parts = [r"% Needs \usepackage{booktabs,graphicx}"] * (form == "latex")
+    for own in sections:
+        parts += [*[title(own.title)] * bool(own.title), *map(table, tables_of(own)), *map(note, own.notes)]
+    return "\n\n".join(parts)

@@ -1,0 +1,63 @@
+"""What every command starts with: its dataset and folder, and the words that record how it was called."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from metaderm.data.dataset import Dataset
+from metaderm.data.load import load_dataset
+from metaderm.data.names import some
+from metaderm.data.options import DataOptions
+from metaderm.errors import MetadermError
+from metaderm.runs.settings import Settings, assignment
+
+PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
+
+
+def open_dataset(
+    choice: str | Dataset, data: str | Path | None, options: Mapping[str, Any]
+) -> tuple[Dataset, tuple[str, ...]]:
+    """The dataset, and the words that name it in a recorded command, with placeholders for private values."""
+    if isinstance(choice, Dataset):
+        if data or options:
+            raise MetadermError(
+                f"{some(options or ['data'])} cannot apply to a Dataset that is already loaded."
+            )
+        return choice, ("--dataset", choice.name)
+    loaded = load_dataset(choice, data, **options)
+    words = ["--dataset", choice] + ["--data", "DATA"] * bool(data)
+    for name, value in options.items():
+        if value != getattr(DataOptions, name):
+            shown = value if isinstance(value, str) or name not in PUBLIC_OPTIONS else ",".join(value)
+            words += [f"--{name.replace('_', '-')}", shown if name in PUBLIC_OPTIONS else name.upper()]
+            del words[len(words) - (value is True) :]
+    return loaded, tuple(words)
+
+
+def default_preset(dataset: Dataset) -> str:
+    return "quick" if dataset.name == "demo" else "standard"
+
+
+def out_folder(out: str | Path) -> Path:
+    """Made at once: a folder that cannot be written should stop the work before it starts."""
+    folder = Path(out).expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def recorded_command(
+    command: str, words: Sequence[str], settings: Settings | None = None, **options: Any
+) -> str:
+    """`metaderm COMMAND WORDS --option value --set name=value`. A path becomes a placeholder."""
+    parts = ["metaderm", *command.split(), *words]
+    for name, value in options.items():
+        if value is not None and value is not False:
+            parts.append(f"--{name.replace('_', '-')}")
+            parts += [] if value is True else [name.upper() if isinstance(value, Path) else str(value)]
+    for name, value in (settings or {}).items():
+        parts += [
+            "--set",
+            assignment(name, "FILE" if isinstance(value, Path) or name == "weights" else value),
+        ]
+    return shlex.join(parts)

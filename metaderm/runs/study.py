@@ -1,0 +1,50 @@
+"""The record of an audit or of a whole-dataset training. It holds no paths, file names or patient ids."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import metaderm
+from metaderm.exhibits import Section, Value
+from metaderm.store.documents import read_document, write_document
+
+
+class Study(Section):
+    """Headline figures by name in `values`, and everything else as exhibits."""
+
+    format: int = 1
+    kind: str  # the command's name: taxonomy, checklist, segmenter, skin-tone, robustness, ood or explain
+    key: str  # of everything that decides it
+    version: str = metaderm.__version__
+    command: str
+    dataset: str
+    caveats: tuple[str, ...]
+    settings: dict[str, Any]
+    seed: int = 0
+    device: str = "cpu"
+    seconds: float
+    models: tuple[str, ...] = ()  # keys of those that it trained: the one to use, then one for each fold
+    values: dict[str, Value]
+
+    @property
+    def name(self) -> str:
+        return study_name(self.kind, self.dataset, self.key)
+
+
+def study_name(kind: str, dataset: str, key: str) -> str:
+    return "-".join([kind, re.sub(r"[^\w.]+", "_", dataset)[:40], key[:12]])
+
+
+def study_path(out: Path, name: str) -> Path:
+    return out / "studies" / f"{name}.json"
+
+
+def write_study(study: Study, out: Path) -> Path:
+    content = study.model_dump(mode="json")
+    content["exhibits"] = content.pop("exhibits")  # the bulk comes last
+    write_document(content, path := study_path(out, study.name))
+    return path
+
+
+def read_study(path: str | Path) -> Study:
+    return read_document(path, Study)

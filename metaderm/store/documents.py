@@ -1,0 +1,43 @@
+"""Typed JSON files with a format version."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from metaderm.errors import MetadermError
+from metaderm.store.files import write_text
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+class DamagedRecord(MetadermError):
+    pass
+
+
+def check_format(path: str | Path, found: int, known: int) -> None:
+    if found > known:
+        raise MetadermError(f"{path} has format {found}, from a newer metaderm. Upgrade to open it.")
+
+
+def write_document(content: dict[str, Any], path: Path) -> None:
+    """One field a line, so that a diff shows what changed."""
+    lines = [
+        f" {json.dumps(name)}: {json.dumps(own, separators=(',', ':'))}" for name, own in content.items()
+    ]
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_document(path: str | Path, kind: type[Document]) -> Document:
+    """The default of `kind`'s field `format` is the newest format that it knows."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+        check_format(path, content["format"], kind.model_fields["format"].default)
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = "".join(f"{field}: " for field in first["loc"][:1])
+        raise DamagedRecord(f"{path} is damaged: {where}{first['msg'].lower()}.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedRecord(f"{path} is damaged, or is not a metaderm record ({error}).") from error
