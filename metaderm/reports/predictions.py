@@ -18,7 +18,12 @@ def as_table(predictions: Sequence[Prediction]) -> str:
     for own in predictions:
         ranked = sorted(own.probabilities.items(), key=lambda item: -item[1])[:SHOWN_CLASSES]
         rows.append(
-            [own.image, own.label, ", ".join(f"{name} {p:.0%}" for name, p in ranked), own.nearest[0].image]
+            [
+                own.image,
+                own.label,
+                ", ".join(f"{name} {p:.0%}" for name, p in ranked),
+                own.nearest[0].image if own.nearest else "",
+            ]
         )
     return f"{aligned(rows)}\n\n{DISCLAIMER}"
 

@@ -12,12 +12,14 @@ from metaderm.learners.catalog import LEARNERS
 from metaderm.learners.prepared import Prepared
 from metaderm.learners.space import Space
 from metaderm.runs.embed import Embedder
-from metaderm.runs.lookup import find_run
+from metaderm.runs.lookup import EarlierRun
 from metaderm.runs.method import Method, check_settings, resolve_method
 from metaderm.runs.prepare import describe, restore
 from metaderm.runs.settings import Settings, sectioned
 from metaderm.training.compute import local_compute
 from metaderm.training.weights import load_weights
+
+FEW_SHOT_KINDS = ("prepared", "classifier")  # before and after a support set
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def trusted_backbone(path: Path, stored: str, given: str | None) -> str:
 
 def from_file(path: Path, learner: str | None, backbone: str | None, device: str) -> Saved:
     tensors, facts = load_weights(path)
-    if facts["kind"] not in ("prepared", "classifier"):
+    if facts["kind"] not in FEW_SHOT_KINDS:
         raise MetadermError(
             f"{path} holds a {facts['kind']} state, not a few-shot model. Name the run's record."
         )
@@ -88,6 +90,5 @@ def from_file(path: Path, learner: str | None, backbone: str | None, device: str
     return Saved(method, prepared, embedder, tensors, facts, temperatures)
 
 
-def from_earlier_run(path: Path, learner: str | None, backbone: str | None, device: str) -> Saved:
-    run = find_run(path, learner, backbone)
+def from_run(run: EarlierRun, learner: str | None, backbone: str | None, device: str) -> Saved:
     return replace(from_file(run.model, learner, backbone, device), temperatures=run.temperatures)

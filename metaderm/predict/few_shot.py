@@ -1,0 +1,151 @@
+"""A prepared learner, fitted to one support set."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from metaderm.backbones.encoder import as_images
+from metaderm.errors import MetadermError
+from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.base import Learner
+from metaderm.learners.solve import probabilities_of
+from metaderm.learners.task import Task, cosines
+from metaderm.predict.prediction import Neighbour
+from metaderm.runs.embed import embed_batches
+from metaderm.runs.saved import Saved
+from metaderm.training.compute import Compute
+from metaderm.training.model import Model
+from metaderm.training.weights import Weights, section
+
+MAX_SUPPORT = 5000
+NEAREST = 3
+
+
+def applied(network: nn.Module, pixels: np.ndarray, compute: Compute) -> Tensor:
+    """The network's outputs for uint8 images [N, H, W, 3], on the device."""
+    batches = embed_batches(network, pixels, compute)
+    return torch.as_tensor(np.concatenate([values for _, values in batches])).to(compute.device)
+
+
+def check_support(labels: Sequence[str]) -> None:
+    if len(set(labels)) < 2 or len(labels) > MAX_SUPPORT:
+        raise MetadermError(
+            f"A support set needs at least 2 classes and at most {MAX_SUPPORT:,} images; "
+            f"this one has {len(set(labels))} and {len(labels):,}."
+        )
+
+
+class SupportHead(nn.Module):
+    """A learner and one support set, as a map from embeddings [B, D] to logits."""
+
+    def __init__(self, learner: Learner, support: Tensor, labels: Tensor, classes: list[str]) -> None:
+        super().__init__()
+        self.learner, self.support, self.labels, self.classes = learner, support, labels, classes
+
+    def forward(self, query: Tensor) -> Tensor:
+        task = Task(self.support[None], self.labels, query[None], len(self.classes), [self.classes])
+        return self.learner.logits(task)[0]
+
+
+class FewShot:
+    def __init__(self, source: Saved) -> None:
+        if source.method.learner.needs:
+            raise MetadermError(
+                f"{source.method.learner_name} needs maps or masks, which only `bench` gives."
+            )
+        self.source, self.compute, self.size = source, source.embedder.compute, source.method.backbone.size
+        self.classes: list[str] = []
+        self._head: nn.Module | None = None
+        if support := source.facts.get("support"):
+            self._remember(support["images"], support["labels"], source.tensors["support"])
+            self._build_head().load_state_dict(section(source.tensors, "fitted"))
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.source.embedder.encoder
+
+    def compared(self, embeddings: Tensor) -> Tensor:
+        return self.source.prepared.space(embeddings)
+
+    def fit(self, pixels: np.ndarray, labels: Sequence[str], names: Sequence[str]) -> None:
+        """From uint8 images [N, size, size, 3]."""
+        check_support(labels)
+        turns = pd.Series(labels).groupby(list(labels)).cumcount()
+        order = np.lexsort((np.array(labels), turns))  # classes alternate
+        pixels, prepared = pixels[order], self.source.prepared
+        embeddings = applied(self.encoder, pixels, self.compute)
+        self._remember([names[at] for at in order], [labels[at] for at in order], embeddings)
+        head = self._build_head()
+        if isinstance(prepared.learner, AdaptiveLearner):
+            inputs = as_images(pixels, self.compute.device) if prepared.adapts_encoder else embeddings
+            state = prepared.learner.fit(head, inputs[None], self._ways, prepared.moments(len(self.classes)))
+            head.load_state_dict({name: tensor[0] for name, tensor in state.items()}, strict=False)
+
+    @property
+    def model(self) -> Model:
+        source = self.source
+        network = self.head if source.prepared.adapts_encoder else nn.Sequential(self.encoder, self.head)
+        return Model(network, self.classes, self.size, source.facts["trained_on"])
+
+    def probabilities(self, pixels: np.ndarray, embeddings: Tensor) -> np.ndarray:
+        """[N, classes]. An encoder that adapts has to see the pixels again."""
+        source = self.source
+        with torch.no_grad():
+            adapts = source.prepared.adapts_encoder
+            logits = applied(self.head, pixels, self.compute) if adapts else self.head(embeddings)
+        shots = np.median(list(Counter(self._labels).values()))
+        nearest = min(source.temperatures, key=lambda known: abs(known - shots), default=0)
+        scaled = logits / source.temperatures.get(nearest, 1)
+        return probabilities_of(scaled, (len(pixels), len(self.classes)))
+
+    def details(self, embeddings: Tensor) -> list[dict[str, Any]]:
+        """Each image's further fields of `Prediction`."""
+        similar = cosines(self.compared(embeddings), self.compared(self._embeddings))
+        similarities, places = similar.topk(min(NEAREST, len(self._ways)))
+        return [
+            {
+                "nearest": [
+                    Neighbour(self._images[at], self._labels[at], round(value, 4))
+                    for at, value in zip(near, values, strict=True)
+                ]
+            }
+            for near, values in zip(places.tolist(), similarities.tolist(), strict=True)
+        ]
+
+    def content(self) -> Weights:
+        source = self.source
+        tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fitted.")}
+        tensors |= self.head.state_dict(prefix="fitted.") | {"support": self._embeddings}
+        support = {"images": self._images, "labels": self._labels}
+        facts = {"kind": "classifier", "support": support, "temperatures": source.temperatures}
+        return tensors, source.facts | facts
+
+    @property
+    def head(self) -> nn.Module:
+        """What follows the encoder, or with an encoder that adapts, the whole network."""
+        if self._head is None:
+            raise MetadermError(
+                "The classifier has no support set yet. Give it one with --support, or `fit`."
+            )
+        return self._head
+
+    def _remember(self, images: list[str], labels: list[str], embeddings: Tensor) -> None:
+        self.classes, device = sorted(set(labels)), self.compute.device
+        self._images, self._labels, self._embeddings = images, labels, embeddings.to(device)
+        self._ways = torch.tensor([self.classes.index(label) for label in labels], device=device)
+
+    def _build_head(self) -> nn.Module:
+        prepared = self.source.prepared
+        if isinstance(prepared.learner, AdaptiveLearner):
+            self._head = prepared.classifier(len(self.classes))
+        else:
+            support = prepared.space(self._embeddings)
+            self._head = nn.Sequential(
+                prepared.space, SupportHead(prepared.learner, support, self._ways, self.classes)
+            )
+        return self._head
