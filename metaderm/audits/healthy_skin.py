@@ -1,0 +1,76 @@
+"""Which pixels show healthy skin: not the lesion, a vignette, hair, glare or a backdrop."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from metaderm.audits.ita import cielab, typical
+
+REVISION = 0
+SIZE = 128  # the side at which skin is measured; the distances below are in its pixels
+MIN_SKIN = 0.01  # of the image; with less, it gets no tone
+BLACK = 10  # L*; the darkest skin is lighter
+GREY = 2  # chroma, below which a pixel is white glare, paper or a frame
+GREEN, BLUE = -3, -25  # a* and b* below which a pixel is a drape or ink
+SHADOW = 0.6  # of the skin's median L*
+THIN, CONTRAST = 2, 8  # hair and glints: their half-width, and the L* by which they stand out
+MARGIN = 2  # round the lesion and a vignette, whose edges fade
+
+_Y, _X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]
+_CENTRAL = np.exp(-(_X**2 + _Y**2) / (2 * 0.35**2)).astype(np.float32)
+
+
+def _spread(values: np.ndarray, reach: int, pick: np.ufunc = np.maximum) -> np.ndarray:
+    """The largest (or smallest) value in a square round each pixel. Several times faster than scipy's."""
+    for _ in range(2):
+        wide = values.copy(order="K")
+        for step in range(1, reach + 1):
+            pick(wide[step:], values[:-step], out=wide[step:])
+            pick(wide[:-step], values[step:], out=wide[:-step])
+        values = wide.T
+    return values
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An image, before anything is known of its lesion."""
+
+    lab: np.ndarray  # [3, SIZE, SIZE]
+    body: np.ndarray  # [SIZE, SIZE] whether a pixel could be skin or lesion
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Scene":
+        light, a_star, b_star = lab = cielab(pixels)
+        shaved = _spread(_spread(light, THIN), THIN, np.minimum)
+        matt = _spread(_spread(shaved, THIN, np.minimum), THIN)
+        hair, glints = shaved - light > CONTRAST, light - matt > CONTRAST
+        coloured = (a_star**2 + b_star**2 > GREY**2) & (a_star > GREEN) & (b_star > BLUE)
+        return cls(lab, coloured & ~(hair | glints | _spread(shaved < BLACK, MARGIN)))
+
+    def skin(self, lesion: np.ndarray) -> np.ndarray:
+        """[SIZE, SIZE] whether a pixel is usable, given whether it lies in the lesion."""
+        skin, light = self.body & ~_spread(lesion, MARGIN), self.lab[0]
+        # Relative to the skin itself, so that dark skin is not taken for a shadow.
+        return skin & (light > SHADOW * np.median(light[skin])) if skin.any() else skin
+
+    def measure(self, lesion: np.ndarray) -> tuple[float, float, float]:
+        """The skin's L* and b*, which are NaN if there is too little, and its share of the image."""
+        skin = self.skin(lesion)
+        if (share := np.count_nonzero(skin) / skin.size) < MIN_SKIN:
+            return np.nan, np.nan, share
+        return typical(self.lab[0][skin]), typical(self.lab[2][skin]), share
+
+    def threshold_lesion(self) -> np.ndarray:
+        """The lesion without weights: the most central patch on the more central side of Otsu's threshold."""
+        from skimage.filters import threshold_otsu
+
+        light = self.lab[0]
+        if not self.body.any():
+            return self.body
+        dark = self.body & (light <= threshold_otsu(light[self.body]))
+        sides = [side for side in (dark, self.body & ~dark) if side.any()]
+        if len(sides) < 2:
+            return np.zeros_like(dark)
+        patches = ndimage.label(max(sides, key=lambda side: _CENTRAL[side].mean()))[0]
+        return patches == 1 + np.bincount(patches.ravel(), _CENTRAL.ravel())[1:].argmax()
