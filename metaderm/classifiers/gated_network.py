@@ -1,0 +1,121 @@
+"""The gated multi-task network of Coppola, Lee and Guan (CVPR Workshops 2020).
+
+Each of T tasks has a column of blocks. The columns lie side by side in one tensor, [B, T * C, H, W].
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+FILTERS = (2, 4, 8, 16)  # of each block
+READ = (8, 16, 32, 64)  # of the 1x1 convolution that reads each block; the last begins the head
+DENSE = 64
+GATE_SLOPE = 3
+
+
+class GatedReading(nn.Module):
+    """Each task's 1x1 convolution of all tasks' normalised features, with a gate on each channel."""
+
+    own: Tensor
+
+    def __init__(self, tasks: int, channels: int, outputs: int, sharing: bool) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2d(tasks * channels)
+        self.conv = nn.Conv2d(tasks * channels, tasks * outputs, 1)
+        self.gate = nn.Parameter(torch.zeros(tasks, tasks, channels)) if sharing else None
+        self.register_buffer("own", torch.eye(tasks)[..., None].repeat(1, 1, channels), persistent=False)
+
+    def gates(self) -> Tensor:
+        """[reader, source, channel]. A task's own are 1."""
+        if self.gate is None:
+            return self.own
+        return self.own + (1 - self.own) * torch.sigmoid(GATE_SLOPE * self.gate)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Gating the weights equals gating the features, without a copy of them for each reader.
+        gates = self.gates().flatten(1)[:, None, :, None, None]
+        weight = (self.conv.weight.unflatten(0, (len(gates), -1)) * gates).flatten(0, 1)
+        return F.conv2d(self.norm(features), weight, self.conv.bias).relu_()
+
+
+class GatedColumns(nn.Module):
+    """From images [B, 3, H, W] in 0..1 to every task's pooled features, [B, T * 64]."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, tasks: int, sharing: bool = True, width: int = 1) -> None:
+        super().__init__()
+        filters, read = [width * own for own in FILTERS], [*(width * own for own in READ[:-1]), READ[-1]]
+        self.convs = nn.ModuleList([nn.Conv2d(3, tasks * filters[0], 5, stride=2, padding=2)])
+        for inputs, outputs in zip(read, filters[1:], strict=False):
+            self.convs.append(nn.Conv2d(tasks * inputs, tasks * outputs, 3, padding=1, groups=tasks))
+        self.readings = nn.ModuleList(
+            GatedReading(tasks, *sizes, sharing) for sizes in zip(filters, read, strict=True)
+        )
+        self.register_buffer("mean", torch.full((3, 1, 1), 0.5))
+        self.register_buffer("deviation", torch.full((3, 1, 1), 0.25))
+
+    def standardized(self, images: Tensor) -> Tensor:
+        # Channels last, spelled with permutes because vmap does not know memory formats.
+        return ((images - self.mean) / self.deviation).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+    def layers(self, images: Tensor) -> list[Tensor]:
+        """What the tasks read after each block."""
+        maps = [self.standardized(images)]
+        for conv, reading in zip(self.convs, self.readings, strict=True):
+            # Pooling first gives the same, and leaves ReLU a quarter of the work.
+            maps.append(reading(F.max_pool2d(conv(maps[-1]), 2, ceil_mode=True).relu()))
+        return maps[1:]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images)[-1].mean((2, 3))
+
+    def sharing_fractions(self) -> Tensor:
+        """[block, reader, source] the mean gate."""
+        readings = [own for own in self.readings if isinstance(own, GatedReading)]
+        return torch.stack([own.gates().detach().mean(2) for own in readings])
+
+
+class TaskLinear(nn.Module):
+    """A dense layer for each task: [B, T, inputs] to [B, T, outputs]."""
+
+    def __init__(self, tasks: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(tasks, inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs))
+        self.bias = nn.Parameter(torch.zeros(tasks, outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.einsum("bti,tio->bto", features, self.weight) + self.bias
+
+
+class TaskHeads(nn.Module):
+    """From [B, T * 64] to logits [B, T, most classes], which are -inf past a task's own classes."""
+
+    padding: Tensor
+
+    def __init__(self, classes: Sequence[int], dropout: float = 0.3) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.dense = TaskLinear(len(classes), READ[-1], DENSE)
+        self.logits = TaskLinear(len(classes), DENSE, max(classes))
+        padding = torch.arange(max(classes)) >= torch.tensor(classes)[:, None]
+        self.register_buffer("padding", padding, persistent=False)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        hidden = self.dense(self.dropout(embeddings.unflatten(1, (len(self.padding), -1)))).relu()
+        return self.logits(self.dropout(hidden)).masked_fill(self.padding, -math.inf)
+
+
+class GatedNetwork(nn.Module):
+    def __init__(
+        self, classes: Sequence[int], sharing: bool = True, width: int = 1, dropout: float = 0.3
+    ) -> None:
+        super().__init__()
+        self.encoder, self.heads = GatedColumns(len(classes), sharing, width), TaskHeads(classes, dropout)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.heads(self.encoder(images))
