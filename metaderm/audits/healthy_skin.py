@@ -7,18 +7,23 @@ from scipy import ndimage
 
 from metaderm.audits.ita import cielab, typical
 
-REVISION = 0
+REVISION = 1
 SIZE = 128  # the side at which skin is measured; the distances below are in its pixels
 MIN_SKIN = 0.01  # of the image; with less, it gets no tone
 BLACK = 10  # L*; the darkest skin is lighter
 GREY = 2  # chroma, below which a pixel is white glare, paper or a frame
 GREEN, BLUE = -3, -25  # a* and b* below which a pixel is a drape or ink
 SHADOW = 0.6  # of the skin's median L*
-THIN, CONTRAST = 2, 8  # hair and glints: their half-width, and the L* by which they stand out
+THIN, CONTRAST = 2, 6  # hair and glints: their half-width, and the L* by which they stand out
 MARGIN = 2  # round the lesion and a vignette, whose edges fade
 
-_Y, _X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]
-_CENTRAL = np.exp(-(_X**2 + _Y**2) / (2 * 0.35**2)).astype(np.float32)
+# Of the method without weights.
+SMOOTHING, GROWTH = 5, 3  # a threshold cuts a lesion well inside its faint edge
+FAINTEST = 2  # CIELAB units; an image that varies less shows no lesion
+SURROUNDS = 0.8  # the share of the rim that the darker side must hold, and leave of the middle, to be skin
+
+_RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j])
+_CENTRAL, _MIDDLE, _RIM = np.exp(-4 * _RADIUS**2), _RADIUS < 0.3, _RADIUS > 0.85
 
 
 def _spread(values: np.ndarray, reach: int, pick: np.ufunc = np.maximum) -> np.ndarray:
@@ -62,15 +67,21 @@ class Scene:
         return typical(self.lab[0][skin]), typical(self.lab[2][skin]), share
 
     def threshold_lesion(self) -> np.ndarray:
-        """The lesion without weights: the most central patch on the more central side of Otsu's threshold."""
+        """The lesion without weights: the most central patch that Otsu's threshold finds pigmented."""
         from skimage.filters import threshold_otsu
 
-        light = self.lab[0]
         if not self.body.any():
             return self.body
-        dark = self.body & (light <= threshold_otsu(light[self.body]))
-        sides = [side for side in (dark, self.body & ~dark) if side.any()]
-        if len(sides) < 2:
-            return np.zeros_like(dark)
-        patches = ndimage.label(max(sides, key=lambda side: _CENTRAL[side].mean()))[0]
-        return patches == 1 + np.bincount(patches.ravel(), _CENTRAL.ravel())[1:].argmax()
+        pigment = self.lab[2] - self.lab[0]  # melanin is both darker and yellower than skin
+        pigment = (pigment - np.percentile(pigment[self.body], 10)).clip(0) * self.body
+        pigment = ndimage.uniform_filter(pigment, SMOOTHING)
+        if np.ptp(pigment[self.body]) < FAINTEST:
+            return np.zeros_like(self.body)
+        side = pigment > threshold_otsu(pigment[self.body])
+        rim, middle = side[self.body & _RIM], side[self.body & _MIDDLE]
+        if rim.sum() > SURROUNDS * len(rim) and middle.sum() < (1 - SURROUNDS) * len(middle):
+            side = self.body & ~side  # a pale lesion, such as vitiligo
+        patches = ndimage.label(side)[0]
+        patch = patches == 1 + np.bincount(patches.ravel(), _CENTRAL.ravel(), 2)[1:].argmax()
+        outside = ndimage.label(np.pad(~patch, 1, constant_values=True))[0]
+        return _spread(outside[1:-1, 1:-1] != outside[0, 0], GROWTH)  # with its holes filled

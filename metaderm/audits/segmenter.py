@@ -39,7 +39,7 @@ def split_rows(
         raise unknown("split", split, HELD_OUT)
     if not dataset.has_mask.any():
         raise MetadermError(
-            f"{dataset.name} has no lesion masks to learn from. isic2018 has them, if they are in its folder, "
+            f"{dataset.name} has no lesion masks to learn from. isic2018 reads them from its folder, "
             "and a custom table can name them with --mask-column."
         )
     rows, groups = np.flatnonzero(dataset.has_mask), components(dataset, duplicates)
@@ -96,8 +96,8 @@ def train_segmenter(
         title=f"Lesion segmenter on {loaded.title}, U-Net on {recipe.encoder}",
         exhibits=exhibits,
         notes=[
-            f"On the {split} part: {len(held):,} images in {len(set(groups[held])):,} groups, none of which is "
-            f"among the {len(rows):,} training images. 95% intervals come from resampling groups.",
+            f"On the {split} part: {len(held):,} images in {len(set(groups[held])):,} groups. None is "
+            f"among the groups of the {len(rows):,} training images. 95% intervals resample groups.",
             *notes,
         ],
         kind=KIND,

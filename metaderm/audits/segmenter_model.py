@@ -87,7 +87,7 @@ class SegmenterTraining(Recipe):
 
         Timm.named(self.encoder)  # a model file may name only one of timm's own architectures
         try:
-            model = smp.Unet(f"tu-{self.encoder}", len(self.decoder), "imagenet" if pretrained else None,
+            model = smp.Unet(f"tu-{self.encoder}", len(self.decoder), pretrained or None,
                              decoder_channels=self.decoder)  # fmt: skip
         except (OSError, RuntimeError, ValueError) as error:
             advice = " Without a network, use --set pretrained=false." * pretrained

@@ -1,0 +1,158 @@
+"""Checks of the skin-tone audit that are too long for the tests.
+
+    python benchmarks/skin_tone.py scales DATA/isic2018
+    python benchmarks/skin_tone.py errors DATA/isic2018 SEGMENTER
+    python benchmarks/skin_tone.py gap [--trials 1000]
+
+`scales` checks the colour conversion, and reproduces Kinyanjui et al.'s distribution on 8-bit Lab.
+`errors` scores a segmenter without the audit's own filters, on both scales, and on larger masks.
+`gap` simulates the gap test's level and power, and the coverage of a bin's interval.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2_contingency
+from skimage.color import rgb2lab
+
+import metaderm
+from metaderm.audits.breakdown import LEVEL, accuracy_interval
+from metaderm.audits.gap import gap_p_value
+from metaderm.audits.healthy_skin import SIZE, Scene
+from metaderm.audits.ita import TONES, angle, cielab, tone_names, typical
+from metaderm.audits.skin_colour import skin_colours
+from metaderm.data.pictures import Pictures
+from metaderm.progress import progress
+from metaderm.reports.tables import aligned
+
+PUBLISHED_MEDIAN, PUBLISHED_COUNTS = 43.6, (72, 1570, 5441, 2550, 343, 24, 5, 5)
+MASK_SIDE = 450  # the shorter side of ISIC's own masks
+CLASS_ACCURACY = np.array([0.95, 0.8, 0.55])
+CLASS_MIX = np.array([[0.7, 0.2, 0.1], [0.4, 0.3, 0.3], [0.1, 0.2, 0.7]])  # of each of three tones
+GROUPS = (200, 60, 20)
+
+
+def plain_colour(lab: np.ndarray, lesion: np.ndarray) -> tuple[float, float]:
+    """L* and b* as published: of every pixel outside the mask."""
+    return (np.nan, np.nan) if lesion.all() else (typical(lab[0][~lesion]), typical(lab[2][~lesion]))
+
+
+def eight_bit_angle(l_star: np.ndarray, b_star: np.ndarray) -> np.ndarray:
+    """The same formula on Lab as image libraries store it in bytes."""
+    return angle(2.55 * l_star, b_star + 128)
+
+
+def scales(folder: str) -> None:
+    levels = np.arange(0, 256, 3, dtype=np.uint8)
+    grid = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(len(levels), -1, 3)
+    apart = np.abs(np.moveaxis(cielab(grid), 0, -1) - rgb2lab(grid)).max()
+    print(f"Largest difference from scikit-image over {grid.size // 3:,} colours: {apart:.4f}\n")
+    dataset = metaderm.load_dataset("isic2018", folder)
+    every = np.arange(len(dataset))
+    pixels, masks = dataset.pixels(SIZE), dataset.masks(SIZE, every)
+    light, yellow = np.array([plain_colour(cielab(pixels[row]), masks[row] > 0) for row in every]).T
+    audit = skin_colours(dataset, every)
+    variants = {
+        "8-bit Lab, all pixels outside the mask": eight_bit_angle(light, yellow),
+        "CIELAB, all pixels outside the mask": angle(light, yellow),
+        "CIELAB, the same with arctan": np.degrees(np.arctan((light - 50) / yellow)),
+        "CIELAB, the audit": audit["ita"].to_numpy(),
+    }
+    rows = [
+        ["", "median", *TONES, "none"],
+        ["published", *map(str, (PUBLISHED_MEDIAN, *PUBLISHED_COUNTS, 0))],
+    ]
+    for name, ita in variants.items():
+        counts = [str((tone_names(ita) == tone).sum()) for tone in (*TONES, "")]
+        rows.append([name, f"{np.nanmedian(ita):.1f}", *counts])
+    print(f"{dataset.title}\n{aligned(rows)}\n\nMedian by source")
+    print(pd.DataFrame(variants).groupby(dataset.table["source"]).median().T.round(1).to_string())
+
+
+def errors(folder: str, model: Path) -> None:
+    from metaderm.audits.segmenter import split_rows
+    from metaderm.audits.segmenter_model import open_segmenter
+
+    dataset, segmenter = metaderm.load_dataset("isic2018", folder), open_segmenter(model)
+    rows = split_rows(dataset, "test", segmenter.recipe.duplicates)[1]
+    pixels, inputs = dataset.pixels(SIZE, rows), dataset.pixels(segmenter.recipe.size, rows)
+    masks, large = dataset.masks(SIZE, rows), Pictures.of(dataset.take(rows).mask_origins)
+    plain, filtered, right = [], [], []
+    with progress("Outlining", len(rows), unit="image") as bar:
+        for place in range(len(rows)):
+            scene, image = Scene.of(pixels[place]), inputs[place][None]
+            lesions = masks[place] > 0, segmenter.lesions(image)[0], scene.threshold_lesion()
+            plain.append([plain_colour(scene.lab, lesion) for lesion in lesions])
+            filtered.append([scene.measure(lesion)[:2] for lesion in lesions])
+            right.append(
+                (segmenter.lesions(image, MASK_SIDE) == (large.read(place, MASK_SIDE, True) > 0)).mean()
+            )
+            bar.update()
+    table = [["mean ITA error, degrees", "segmenter", "without weights"]]
+    for pixels_name, colours in (("the audit's pixels", filtered), ("all pixels outside the mask", plain)):
+        for scale_name, formula in (("CIELAB", angle), ("8-bit Lab", eight_bit_angle)):
+            true, *found = formula(*np.array(colours).T)
+            table.append(
+                [f"{scale_name}, {pixels_name}", *(f"{np.nanmean(abs(own - true)):.2f}" for own in found)]
+            )
+    print(f"{dataset.title}, {len(rows):,} test images\n{aligned(table)}")
+    print(f"Pixel accuracy on masks of {MASK_SIDE} px: {np.mean(right):.4f}")
+
+
+def simulated(
+    rng: np.random.Generator, times: int, drop: float = 0, mixed: float = 0
+) -> tuple[np.ndarray, ...]:
+    """Right, times, tone, class and group of each image. Lesions differ in difficulty and have 1 to 3 images.
+
+    Tones differ in their classes alone, unless the last loses `drop` of its accuracy. A share `mixed` of the
+    images is given a tone of its own.
+    """
+    tones = np.arange(len(GROUPS)).repeat(GROUPS)
+    labels = (rng.random((len(tones), 1)) > CLASS_MIX.cumsum(1)[tones, :-1]).sum(1)
+    mean = CLASS_ACCURACY[labels] - drop * (tones == tones[-1])
+    ease = rng.beta(mean, 1 - mean)
+    groups = np.arange(len(tones)).repeat(rng.integers(1, 4, len(tones)))
+    judged = 1 + rng.poisson(times - 1, len(groups))
+    seen = np.where(rng.random(len(groups)) < mixed, rng.permutation(tones[groups]), tones[groups])
+    return rng.binomial(judged, ease[groups]), judged, seen, labels[groups], groups
+
+
+def gap(trials: int) -> None:
+    cases = {
+        "one prediction an image": (1, 0, 0),
+        "30 predictions an image": (30, 0, 0),
+        "30, and lesions that span tones": (30, 0, 0.2),
+        "30, and the smallest bin loses 30 points": (30, 0.3, 0),
+    }
+    rows = [["rejections at 5%", "gap test", "chi-squared on predictions", "smallest bin's interval covers"]]
+    for name, (times, drop, mixed) in cases.items():
+        rng, found = np.random.default_rng(0), []
+        for _ in range(trials):
+            right, judged, tones, _, groups = arrays = simulated(rng, times, drop, mixed)
+            naive = chi2_contingency([np.bincount(tones, right), np.bincount(tones, judged - right)]).pvalue
+            interval = accuracy_interval(*(own[tones == len(GROUPS) - 1] for own in (right, judged, groups)))
+            covered = interval.low <= CLASS_MIX[-1] @ CLASS_ACCURACY - drop <= interval.high
+            found.append((gap_p_value(*arrays, permutations=199) <= LEVEL, naive <= LEVEL, covered))
+        shares = [f"{share:.1%}" for share in np.mean(found, 0)]
+        rows.append([name, *shares[:2], "" if mixed else shares[2]])
+    print(f"{trials:,} trials; tones of {GROUPS} lesions, with different mixes of classes\n{aligned(rows)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, gap)}
+    for check, own in parsers.items():
+        own.set_defaults(check=check)
+    parsers[scales].add_argument("folder")
+    parsers[errors].add_argument("folder")
+    parsers[errors].add_argument("model", type=Path)
+    parsers[gap].add_argument("--trials", type=int, default=1000)
+    arguments = vars(parser.parse_args())
+    arguments.pop("check")(**arguments)
+
+
+if __name__ == "__main__":
+    main()

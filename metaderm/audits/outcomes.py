@@ -1,0 +1,87 @@
+"""How a model fared on each image, from its saved predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import some
+from metaderm.data.tables import read_table
+from metaderm.errors import MetadermError
+from metaderm.runs.record import predictions_path
+
+if TYPE_CHECKING:
+    from metaderm.audits.subject import Subject
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """I images, each judged once or in several episodes, and the M probabilities that they were given."""
+
+    rows: np.ndarray  # [I] of the dataset
+    labels: np.ndarray  # [I] numbers of the dataset's labels
+    groups: np.ndarray  # [I] numbers
+    times: np.ndarray  # [I] how often each was judged
+    right: np.ndarray  # [I] and how often rightly
+    # Sorted by contest, then by probability. A contest is one class in one episode.
+    image: np.ndarray  # [M] places in `rows`
+    contest: np.ndarray  # [M]
+    probability: np.ndarray  # [M]
+    positive: np.ndarray  # [M] whether that class is the image's
+
+    def auc_of(self, chosen: np.ndarray) -> Callable[[np.ndarray], float]:
+        """The one-against-rest AUC among the `chosen` [I] images, given how often each counts [I].
+
+        It is the mean share of a contest's negatives that a positive outscores, so classes weigh by size.
+        """
+        own = chosen[self.image]
+        image, positive, probability = self.image[own], self.positive[own], self.probability[own]
+        contest = np.unique(self.contest[own], return_inverse=True)[1]
+        tie = np.cumsum((np.diff(contest, prepend=-1) != 0) | (np.diff(probability, prepend=-1) != 0)) - 1
+        winner, its_tie, its_contest = image[positive], tie[positive], contest[positive]
+
+        def auc(counts: np.ndarray) -> float:
+            negatives = counts[image] * ~positive
+            tied, rivals = np.bincount(tie, negatives), np.bincount(contest, negatives)
+            below = (tied.cumsum() - tied / 2)[its_tie] - (rivals.cumsum() - rivals)[its_contest]
+            weights = counts[winner] * (rivals[its_contest] > 0)
+            wins = weights @ (below / rivals[its_contest].clip(1))
+            return float(wins / weights.sum()) if weights.any() else np.nan
+
+        return auc
+
+
+def outcomes_from(dataset: Dataset, table: pd.DataFrame) -> Outcomes:
+    """From a row for each class of each query: `episode`, `row`, `label`, `class`, `probability`."""
+    table = table.reset_index(drop=True)
+    rows, image = np.unique(table["row"], return_inverse=True)
+    positive, probability = (table["label"] == table["class"]).to_numpy(), table["probability"].to_numpy()
+    answers = table.groupby(["episode", "row"])["probability"].idxmax().to_numpy()  # a tie goes to the first
+    contest = table.groupby(["episode", "class"]).ngroup().to_numpy()
+    order = np.lexsort((probability, contest))
+    labels, groups = (pd.factorize(dataset.table[name].iloc[rows])[0] for name in ("label", "group"))
+    times, right = np.bincount(image[answers]), np.bincount(image[answers], positive[answers])
+    return Outcomes(
+        rows, labels, groups, times, right, image[order], contest[order], probability[order], positive[order]
+    )
+
+
+def saved_outcomes(subject: "Subject") -> Outcomes:
+    from metaderm.audits.subject import WholeSubject
+
+    dataset = subject.dataset
+    if isinstance(subject, WholeSubject):
+        return outcomes_from(dataset, subject.held_out.assign(episode=0))
+    if not (path := predictions_path(subject.run.record_path)).exists():
+        raise MetadermError(f"The predictions {path} are missing. Make them with: {subject.record.command}")
+    table = read_table(path, ("episode", "image", "class", "probability"))
+    table["probability"] = pd.to_numeric(table["probability"], errors="coerce")
+    if table.empty or table["probability"].isna().any():
+        raise MetadermError(f"{path} is damaged: a probability is missing or is not a number.")
+    table["row"] = pd.Index(dataset.table["image"]).get_indexer(table["image"])
+    if len(lacking := table["image"][table["row"] < 0].unique()):
+        raise MetadermError(f"{path} names images that {dataset.name} lacks: {some(lacking)}.")
+    return outcomes_from(dataset, table.assign(label=dataset.table["label"].to_numpy(object)[table["row"]]))
