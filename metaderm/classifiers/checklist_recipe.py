@@ -49,7 +49,7 @@ def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
 class ChecklistTraining(Recipe):
     name: ClassVar[str] = "checklist"
 
-    steps: Steps = 1500
+    steps: Steps = 1000
     tasks: Count = 1  # the loop's batches a step, not the label columns
     lr: Positive = 3e-3
     weight_decay: NonNegative = 1e-4
@@ -72,7 +72,7 @@ class ChecklistTraining(Recipe):
         return kind(groups[: 1 + bool(gates)], lr=self.lr, weight_decay=self.weight_decay, fused=True)
 
     def draw(self, batches: Batches) -> np.ndarray:
-        """Rows with `per_label` cases of each label that occurs; past `max_batch`, labels take turns."""
+        """Rows with `per_label` cases of each label that occurs; past `max_batch`, of random labels."""
         labels = batches.rng.permutation(np.flatnonzero(batches.data.pool.sizes))
         return batches.rows(np.resize(labels, np.clip(self.per_label * len(labels), 2, self.max_batch)))
 
