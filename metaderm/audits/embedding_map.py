@@ -1,11 +1,14 @@
 """A t-SNE map of embeddings, and whether its colours cluster in the embeddings themselves."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.neighbors import NearestNeighbors
 
+from metaderm.audits.attributes import Bins, attribute_bins
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import folded
 from metaderm.errors import unknown
@@ -14,8 +17,8 @@ from metaderm.exhibits import Chart, Series, Table, Value
 MIN_POINTS = 5
 COMPONENTS = 50
 MAX_COLOURS = 30
-MAX_NUMBERS = 9  # an attribute with more different numbers is cut at its quartiles
-MIN_SHARED = 3  # a rarer value of an attribute might name a patient or a file
+RANGES = 4  # that numbers are cut into
+MIN_SHARED = 10  # groups that a value needs to be named among many: a rarer one might name a patient
 
 
 def find_attribute(dataset: Dataset, name: str) -> str:
@@ -26,19 +29,19 @@ def find_attribute(dataset: Dataset, name: str) -> str:
     return known[folded(name)]
 
 
-def colour_names(column: pd.Series, attribute: bool = True) -> pd.Categorical:
-    """What the legend calls each value. Rare ones are pooled."""
-    text = column.astype(object).fillna("").astype(str).reset_index(drop=True)
-    numbers = pd.to_numeric(text, errors="coerce").replace([np.inf, -np.inf], np.nan)
-    if attribute and numbers.nunique() > MAX_NUMBERS and numbers.notna().sum() > (text != "").sum() / 2:
-        ranges = numbers.groupby(pd.qcut(numbers, 4, duplicates="drop"), observed=True)
-        for _, own in ranges:
-            text[own.index] = f"{own.min():g} to {own.max():g}"
-    counts = text[text != ""].value_counts()
-    kept = counts.index[counts >= (MIN_SHARED if attribute else 1)][:MAX_COLOURS]
-    text = text.where(text.isin(kept), np.where(text == "", "(missing)", "(other)"))
-    least = numbers.groupby(text).min().fillna(np.inf)
-    return pd.Categorical(text, sorted(set(text), key=lambda name: (name not in kept, least[name], name)))
+def colour_names(bins: Bins) -> pd.Categorical:
+    """What the legend calls each image. Past its limit, the smallest bins are pooled."""
+    names = pd.Series(bins.names, dtype=object)
+    kept = names[names != ""].value_counts().index[:MAX_COLOURS]
+    names = names.where(names.isin(kept), np.where(names == "", "(missing)", "(other)"))
+    order = dict.fromkeys([*bins.order, "(other)", "(missing)"])
+    return pd.Categorical(names, list(order)).remove_unused_categories()
+
+
+def attribute_colours(dataset: Dataset, rows: np.ndarray, attribute: str) -> pd.Categorical:
+    """Bins come from the whole dataset: a small sample would not show that a column names patients."""
+    bins = attribute_bins(dataset, np.arange(len(dataset)), attribute, RANGES, MIN_SHARED)
+    return colour_names(replace(bins, names=bins.names[rows]))
 
 
 def layout(embeddings: np.ndarray, perplexity: float, seed: int) -> np.ndarray:

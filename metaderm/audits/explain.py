@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from metaderm.audits.attributes import Bins
 from metaderm.audits.embedding_map import MIN_POINTS, colour_names, layout, map_chart
 from metaderm.audits.explain_dataset import explain_dataset
 from metaderm.audits.explanation import Explaining, Explanation, Overlay, check_count, chosen_class
@@ -122,7 +122,7 @@ def _explain_files(
         }
         for name in by:
             title, names = columns[name]
-            colours = colour_names(pd.Series(names), attribute=False)
+            colours = colour_names(Bins(title, np.array(names, str)))
             charts[name] = map_chart(points, colours, title, f"{len(files):,} images")
     key = content_key([str(file) for file in files], probabilities.round(4), by, of_class, chosen, seed)
     return Explanation(f"explain-images-{key[:12]}", overlays, charts)

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from metaderm.audits.attributes import Bins
 from metaderm.audits.embedding_map import (
     MIN_POINTS,
+    attribute_colours,
     colour_names,
     find_attribute,
     layout,
@@ -25,7 +27,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.names import counted
 from metaderm.episodes.protocols import class_numbers
 from metaderm.errors import MetadermError
-from metaderm.exhibits import Chart, Table, Value
+from metaderm.exhibits import Table, Value
 from metaderm.predict.few_shot import FewShot
 from metaderm.progress import progress
 from metaderm.runs.settings import shareable
@@ -85,15 +87,10 @@ def _embeddings(subject: Subject, rows: np.ndarray) -> np.ndarray:
     return space(embedder.embeddings(subject.dataset, rows).to(embedder.compute.device)).cpu().numpy()
 
 
-def _embedding_maps(
-    subject: Subject, unseen: Unseen, by: list[str], chosen: Explaining, seed: int
-) -> tuple[Table, dict[str, Chart]]:
-    rows, names = unseen.rows[: chosen.points], np.array([*unseen.model.classes, ""], object)
-    table = subject.dataset.table.iloc[rows].assign(**{"class": names[unseen.truth[rows]]})
-    colourings = {name: colour_names(table[name], name != "class") for name in by}
-    points = layout(embeddings := _embeddings(subject, rows), chosen.perplexity, seed)
-    charts = {name: map_chart(points, own, name, subject.dataset.title) for name, own in colourings.items()}
-    return neighbour_table(embeddings, colourings), charts
+def _colours(dataset: Dataset, unseen: Unseen, by: str, count: int) -> pd.Categorical:
+    if by != "class":
+        return attribute_colours(dataset, unseen.rows[:count], by)
+    return colour_names(Bins(by, np.array([*unseen.model.classes, ""])[unseen.truth[unseen.rows[:count]]]))
 
 
 def _saliency(
@@ -146,8 +143,11 @@ def explain_dataset(
             f"{dataset.name} has {counted(len(unseen.rows), 'group')} that the model has not seen, and this "
             f"needs {MIN_POINTS}. Name images to explain instead."
         )
+    colourings = {name: _colours(dataset, unseen, name, chosen.points) for name in by}
     overlays, values, tables = _saliency(dataset, unseen, of_class, chosen, seed)
-    neighbours, charts = _embedding_maps(subject, unseen, by, chosen, seed)
+    embeddings = _embeddings(subject, unseen.rows[: chosen.points])
+    points = layout(embeddings, chosen.perplexity, seed)
+    charts = {name: map_chart(points, own, name, dataset.title) for name, own in colourings.items()}
     notes = [
         unseen.note,
         f"Classes take turns in the sample. The maps explain {of_class or 'the predicted class'}.",
@@ -158,7 +158,7 @@ def explain_dataset(
         )
     study = Study(
         title=f"Explanations of {subject.title}",
-        exhibits=[*tables, neighbours, *charts.values()],
+        exhibits=[*tables, neighbour_table(embeddings, colourings), *charts.values()],
         notes=notes,
         kind="explain",
         key=content_key(

@@ -2,14 +2,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from metaderm.audits.embedding_map import colour_names, layout, neighbour_table
+from metaderm.audits.attributes import Bins
+from metaderm.audits.embedding_map import attribute_colours, colour_names, layout, neighbour_table
 from metaderm.audits.lesion_share import centred, centred_blob, measure_shares, share_inside
 from metaderm.audits.saliency import saliency, with_random_weights
 from metaderm.backbones.base import Backbone
@@ -176,14 +176,18 @@ def test_a_detector_of_lesions_off_the_centre_beats_every_control():
 def test_the_map_keeps_clusters_and_the_table_counts_neighbours():
     labels = np.arange(60) % 3
     embeddings = np.random.default_rng(0).normal(size=(60, 70)) + 20 * np.eye(3, 70)[labels]
-    colours = {"class": colour_names(pd.Series(labels))}
+    colours = {"class": colour_names(Bins("class", labels.astype(str)))}
     for points in (embeddings, layout(embeddings, 30, 0)):
         _, same, chance = neighbour_table(points, colours).rows[0]
         assert (same.value, chance.value) == (1, pytest.approx(19 / 59))
 
 
-def test_numbers_become_ranges_and_rare_values_are_not_named():
-    ages = colour_names(pd.Series([*map(str, range(5, 105, 5)), ""]))
-    assert list(ages.categories) == ["5 to 25", "30 to 50", "55 to 75", "80 to 100", "(missing)"]
-    names = pd.Series(["arm"] * 3 + ["Ann Smith", None])
-    assert list(colour_names(names)) == ["arm"] * 3 + ["(other)", "(missing)"]
+def test_numbers_become_ranges_and_rare_values_are_not_named(table_dataset):
+    dataset, rows = table_dataset(["a"] * 41, np.arange(41), tail=[]), np.arange(41)
+    dataset.table["age"] = [*map(str, range(3, 123, 3)), ""]
+    dataset.table["seen by"] = ["clinic"] * 20 + [f"Ann Smith {row}" for row in range(21)]
+    ages = attribute_colours(dataset, rows, "age")
+    assert list(ages.categories) == ["3 to 30", "33 to 60", "63 to 90", "93 to 120", "(missing)"]
+    assert list(attribute_colours(dataset, rows, "seen by")) == ["clinic"] * 20 + ["rare values"] * 21
+    many = colour_names(Bins("class", np.array([f"c{row}" for row in rows])))
+    assert many.value_counts().tolist() == [1] * 30 + [11]
