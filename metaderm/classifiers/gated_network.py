@@ -4,7 +4,7 @@ Each of T tasks has a column of blocks. The columns lie side by side in one tens
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ FILTERS = (2, 4, 8, 16)  # of each block
 READ = (8, 16, 32, 64)  # of the 1x1 convolution that reads each block; the last begins the head
 DENSE = 64
 GATE_SLOPE = 3
+CPU_SLICE_PIXELS = 1 << 20  # of images at a time between normalisations: larger maps cost page faults
 
 
 class GatedReading(nn.Module):
@@ -35,10 +36,11 @@ class GatedReading(nn.Module):
         return self.own + (1 - self.own) * torch.sigmoid(GATE_SLOPE * self.gate)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Takes features that have been through `norm`."""
         # Gating the weights equals gating the features, without a copy of them for each reader.
         gates = self.gates().flatten(1)[:, None, :, None, None]
         weight = (self.conv.weight.unflatten(0, (len(gates), -1)) * gates).flatten(0, 1)
-        return F.conv2d(self.norm(features), weight, self.conv.bias).relu_()
+        return F.conv2d(features, weight, self.conv.bias).relu_()
 
 
 class GatedColumns(nn.Module):
@@ -64,12 +66,18 @@ class GatedColumns(nn.Module):
         return ((images - self.mean) / self.deviation).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
     def layers(self, images: Tensor) -> list[Tensor]:
-        """What the tasks read after each block."""
-        maps = [self.standardized(images)]
+        """Each block's normalised features, then the map that the heads pool."""
+        on_cpu = images.device.type == "cpu"
+        step = max(1, CPU_SLICE_PIXELS // images.shape[2:].numel() if on_cpu else len(images))
+        read: Callable[[Tensor], Tensor] = self.standardized
+        maps = [images]
         for conv, reading in zip(self.convs, self.readings, strict=True):
+            assert isinstance(reading, GatedReading)
             # Pooling first gives the same, and leaves ReLU a quarter of the work.
-            maps.append(reading(F.max_pool2d(conv(maps[-1]), 2, ceil_mode=True).relu()))
-        return maps[1:]
+            pooled = [F.max_pool2d(conv(read(own)), 2, ceil_mode=True) for own in maps[-1].split(step)]
+            maps.append(reading.norm(torch.cat(pooled).relu_()))
+            read = reading
+        return [*maps[1:], read(maps[-1])]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images)[-1].mean((2, 3))

@@ -30,7 +30,9 @@ def as_in_the_paper(network, images):
     return [(hidden[t] @ heads.logits.weight[t] + heads.logits.bias[t])[:, : CLASSES[t]] for t in tasks]
 
 
-def test_grouped_columns_equal_a_loop_over_tasks_in_logits_and_gradients():
+@pytest.mark.parametrize("at_a_time", [3, 4])
+def test_grouped_columns_equal_a_loop_over_tasks_in_logits_and_gradients(at_a_time, monkeypatch):
+    monkeypatch.setattr("metaderm.classifiers.gated_network.CPU_SLICE_PIXELS", at_a_time * 64 * 64)
     torch.manual_seed(0)
     network, images = GatedNetwork(CLASSES, dropout=0).double(), torch.rand(4, 3, 64, 64).double()
     for reading in network.encoder.readings:
