@@ -2,10 +2,12 @@
 
     python benchmarks/skin_tone.py scales DATA/isic2018
     python benchmarks/skin_tone.py errors DATA/isic2018 SEGMENTER
+    python benchmarks/skin_tone.py types DATA/fitzpatrick17k SEGMENTER
     python benchmarks/skin_tone.py gap [--trials 1000]
 
 `scales` checks the colour conversion, and reproduces Kinyanjui et al.'s distribution on 8-bit Lab.
 `errors` scores a segmenter without the audit's own filters, on both scales, and on larger masks.
+`types` compares ITA with recorded Fitzpatrick types, on the images that chose no setting.
 `gap` simulates the gap test's level and power, and the coverage of a bin's interval.
 """
 
@@ -18,14 +20,18 @@ from scipy.stats import chi2_contingency
 from skimage.color import rgb2lab
 
 import metaderm
+from metaderm.audits.attributes import Bins
 from metaderm.audits.breakdown import LEVEL, accuracy_interval
 from metaderm.audits.gap import gap_p_value
 from metaderm.audits.healthy_skin import SIZE, Scene
 from metaderm.audits.ita import TONES, angle, cielab, tone_names, typical
 from metaderm.audits.skin_colour import skin_colours
+from metaderm.audits.tone_distribution import agreement
+from metaderm.audits.tones import MIN_GROUPS, TYPES, column_types, outliner_for, type_columns
 from metaderm.data.pictures import Pictures
+from metaderm.exhibits import Section
 from metaderm.progress import progress
-from metaderm.reports.tables import aligned
+from metaderm.reports.tables import aligned, sections_text
 
 PUBLISHED_MEDIAN, PUBLISHED_COUNTS = 43.6, (72, 1570, 5441, 2550, 343, 24, 5, 5)
 MASK_SIDE = 450  # the shorter side of ISIC's own masks
@@ -101,6 +107,21 @@ def errors(folder: str, model: Path) -> None:
     print(f"Pixel accuracy on masks of {MASK_SIDE} px: {np.mean(right):.4f}")
 
 
+def types(folder: str, model: Path) -> None:
+    dataset = metaderm.load_dataset("fitzpatrick17k", folder)
+    rows = np.flatnonzero(np.arange(len(dataset)) % 4 > 0)  # every fourth image served to choose settings
+    recorded, second = (column_types(dataset, name)[rows] for name in type_columns(dataset)[:2])
+    print(dataset.title)
+    for outliner in (outliner_for(None), outliner_for(model)):
+        colours = skin_colours(dataset, rows, outliner).assign(group=dataset.table["group"].to_numpy()[rows])
+        exhibits = agreement(colours, Bins("fitzpatrick_scale", recorded), MIN_GROUPS)[1]
+        print(sections_text([Section(title=f"Lesions from {outliner.name}", exhibits=exhibits)]))
+        print("Median ITA:", colours["ita"].groupby(recorded).median().round(1).reindex(TYPES).to_dict())
+    both = (recorded != "") & (second != "")
+    apart = abs(np.subtract(*(pd.Index(TYPES).get_indexer(own[both]) for own in (recorded, second))))
+    print(f"Its two annotations: {np.mean(apart == 0):.1%} alike, {np.mean(apart <= 1):.1%} within one")
+
+
 def simulated(
     rng: np.random.Generator, times: int, drop: float = 0, mixed: float = 0
 ) -> tuple[np.ndarray, ...]:
@@ -143,12 +164,13 @@ def gap(trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, gap)}
+    parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, types, gap)}
     for check, own in parsers.items():
         own.set_defaults(check=check)
     parsers[scales].add_argument("folder")
-    parsers[errors].add_argument("folder")
-    parsers[errors].add_argument("model", type=Path)
+    for check in (errors, types):
+        parsers[check].add_argument("folder")
+        parsers[check].add_argument("model", type=Path)
     parsers[gap].add_argument("--trials", type=int, default=1000)
     arguments = vars(parser.parse_args())
     arguments.pop("check")(**arguments)

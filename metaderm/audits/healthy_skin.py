@@ -7,12 +7,14 @@ from scipy import ndimage
 
 from metaderm.audits.ita import cielab, typical
 
-REVISION = 1
+REVISION = 2
 SIZE = 128  # the side at which skin is measured; the distances below are in its pixels
 MIN_SKIN = 0.01  # of the image; with less, it gets no tone
 BLACK = 10  # L*; the darkest skin is lighter
 GREY = 2  # chroma, below which a pixel is white glare, paper or a frame
 GREEN, BLUE = -3, -25  # a* and b* below which a pixel is a drape or ink
+RUDDY, PALE = 4, 50  # a sheet or a wall has an a* below the first, and an L* above the second
+REACHES_FRAME = 0.1  # the share of the frame that ruddier pixels must hold, to be more than a lesion
 SHADOW = 0.6  # of the skin's median L*
 THIN, CONTRAST = 2, 6  # hair and glints: their half-width, and the L* by which they stand out
 MARGIN = 2  # round the lesion and a vignette, whose edges fade
@@ -21,9 +23,11 @@ MARGIN = 2  # round the lesion and a vignette, whose edges fade
 SMOOTHING, GROWTH = 5, 3  # a threshold cuts a lesion well inside its faint edge
 FAINTEST = 2  # CIELAB units; an image that varies less shows no lesion
 SURROUNDS = 0.8  # the share of the rim that the darker side must hold, and leave of the middle, to be skin
+SPILLS = 0.5  # a patch with more of the frame's skin than this is shading, not a lesion
 
 _RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j])
 _CENTRAL, _MIDDLE, _RIM = np.exp(-4 * _RADIUS**2), _RADIUS < 0.3, _RADIUS > 0.85
+_FRAME = np.pad(np.zeros((SIZE - 12, SIZE - 12), bool), 6, constant_values=True)
 
 
 def _spread(values: np.ndarray, reach: int, pick: np.ufunc = np.maximum) -> np.ndarray:
@@ -51,7 +55,11 @@ class Scene:
         matt = _spread(_spread(shaved, THIN, np.minimum), THIN)
         hair, glints = shaved - light > CONTRAST, light - matt > CONTRAST
         coloured = (a_star**2 + b_star**2 > GREY**2) & (a_star > GREEN) & (b_star > BLUE)
-        return cls(lab, coloured & ~(hair | glints | _spread(shaved < BLACK, MARGIN)))
+        body = coloured & ~(hair | glints | _spread(shaved < BLACK, MARGIN))
+        # Otherwise a dark limb on a white sheet passes for a lesion on light skin.
+        if (body & (a_star >= RUDDY))[_FRAME].mean() > REACHES_FRAME:
+            body &= (a_star >= RUDDY) | (light <= PALE)
+        return cls(lab, body)
 
     def skin(self, lesion: np.ndarray) -> np.ndarray:
         """[SIZE, SIZE] whether a pixel is usable, given whether it lies in the lesion."""
@@ -84,4 +92,6 @@ class Scene:
         patches = ndimage.label(side)[0]
         patch = patches == 1 + np.bincount(patches.ravel(), _CENTRAL.ravel(), 2)[1:].argmax()
         outside = ndimage.label(np.pad(~patch, 1, constant_values=True))[0]
-        return _spread(outside[1:-1, 1:-1] != outside[0, 0], GROWTH)  # with its holes filled
+        lesion = _spread(outside[1:-1, 1:-1] != outside[0, 0], GROWTH)  # with its holes filled
+        frame = lesion[self.body & _FRAME]
+        return np.zeros_like(lesion) if frame.sum() > SPILLS * len(frame) else lesion

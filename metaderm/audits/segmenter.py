@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metaderm.audits.healthy_skin import REVISION
 from metaderm.audits.segmenter_model import KIND, PRESETS, MaskedSet, Segmenter, SegmenterTraining
 from metaderm.audits.segmenter_scores import score_segmenter
 from metaderm.audits.skin_colour import mask_hashes
@@ -101,7 +102,7 @@ def train_segmenter(
             *notes,
         ],
         kind=KIND,
-        key=content_key(key, tested, loaded.caveats),
+        key=content_key(key, tested, REVISION, loaded.caveats),
         command=recorded_command("train segmenter", words, settings, split=split, preset=preset, seed=seed),
         dataset=loaded.name,
         caveats=loaded.caveats,

@@ -13,7 +13,7 @@ from metaderm.audits.healthy_skin import SIZE
 from metaderm.audits.skin_colour import SEGMENTER, Lesions, Outliner
 from metaderm.backbones.encoder import as_images
 from metaderm.backbones.pretrained import Timm
-from metaderm.bounds import Count, Positive, Side, Steps, Widths
+from metaderm.bounds import Count, Side, Steps, Widths
 from metaderm.classifiers.files import model_file
 from metaderm.classifiers.folds import Joining
 from metaderm.classifiers.lookup import find_training
@@ -30,9 +30,9 @@ from metaderm.training.weights import Weights, load_weights
 
 KIND = "segmenter"
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-MAX_DEPTH = 5
+MAX_BLOCKS = 4
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"pretrained": False, "size": 32, "decoder": [16, 8], "steps": 60, "duplicates": "copies"},
+    "quick": {"pretrained": False, "size": 32, "decoder": [16], "steps": 60, "duplicates": "copies"},
     "standard": {},
 }
 
@@ -50,7 +50,7 @@ class UNet(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.to(memory_format=torch.channels_last)
         for name, values in (("mean", IMAGENET_MEAN), ("deviation", IMAGENET_DEVIATION)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
@@ -63,20 +63,18 @@ class UNet(nn.Module):
 class SegmenterTraining(Recipe):
     name: ClassVar[str] = KIND
 
-    steps: Steps = 1200
-    tasks: Count = 2
-    lr: Positive = 3e-3
+    steps: Steps = 1800
     batch: Count = 8
-    encoder: str = "mobilenetv3_small_100.lamb_in1k"  # of timm
+    encoder: str = "resnet18.a1_in1k"  # of timm
     pretrained: bool = True
-    decoder: Widths = (64, 48, 32, 16, 8)  # one width for each halving that the encoder keeps
-    size: Side = 128
+    decoder: Widths = (48, 32, 16)  # its blocks, which end at half the image's size
+    size: Side = 64
     duplicates: Joining = "reshots"
 
     def __post_init__(self) -> None:
-        if not 2 <= len(self.decoder) <= MAX_DEPTH:
-            raise MetadermError(f"Setting decoder takes 2 to {MAX_DEPTH} widths, not {len(self.decoder)}.")
-        if self.size % (stride := 2 ** len(self.decoder)) or self.size < 2 * stride:
+        if len(self.decoder) > MAX_BLOCKS:
+            raise MetadermError(f"Setting decoder takes 1 to {MAX_BLOCKS} widths, not {len(self.decoder)}.")
+        if self.size % (stride := 2 ** (len(self.decoder) + 1)) or self.size < 2 * stride:
             raise MetadermError(
                 f"With {len(self.decoder)} decoder widths, size must be a multiple of {stride} "
                 f"from {2 * stride} up, not {self.size}."
@@ -86,16 +84,15 @@ class SegmenterTraining(Recipe):
         import segmentation_models_pytorch as smp
 
         Timm.named(self.encoder)  # a model file may name only one of timm's own architectures
+        widths = (*self.decoder, 1)
         try:
-            model = smp.Unet(f"tu-{self.encoder}", len(self.decoder), pretrained or None,
-                             decoder_channels=self.decoder)  # fmt: skip
-        except (OSError, RuntimeError, ValueError) as error:
+            model = smp.Unet(f"tu-{self.encoder}", len(widths), pretrained or None, decoder_channels=widths)
+        except (OSError, RuntimeError, ValueError, AssertionError) as error:
             advice = " Without a network, use --set pretrained=false." * pretrained
             raise MetadermError(f"Could not build a U-Net on {self.encoder} ({error}).{advice}") from error
         # The last block has no skip connection and costs the most. Interpolation does its job.
-        blocks = model.decoder.blocks
-        model.decoder.blocks = blocks[:-1]
-        model.segmentation_head = nn.Conv2d(self.decoder[-2], 1, 3, padding=1)
+        model.decoder.blocks = model.decoder.blocks[:-1]
+        model.segmentation_head = nn.Conv2d(self.decoder[-1], 1, 3, padding=1)
         return UNet(model)
 
     def loss(self, network: nn.Module, batches: Batches) -> Tensor:

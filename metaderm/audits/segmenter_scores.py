@@ -21,7 +21,8 @@ SHARES = {
 }
 DEGREES = {
     "ita_error": "mean ITA error (degrees)",
-    "ita_error_ample_skin": f"with at least {AMPLE_SKIN:.0%} usable skin",
+    "ita_error_ample_skin": f"the mean with at least {AMPLE_SKIN:.0%} usable skin",
+    "ita_error_circular": "the mean, the short way round the circle",
     "ita_error_median": "median ITA error",
 }
 
@@ -38,6 +39,7 @@ def compare(scenes: list[Scene], true: np.ndarray, found: np.ndarray) -> pd.Data
         "same_tone": own["tone"] == truth["tone"],
         "ita_error": error,
         "ita_error_ample_skin": error.where(truth["skin"] >= AMPLE_SKIN),
+        "ita_error_circular": np.minimum(error, 360 - error),  # ITA jumps from 180 to -180 on bluish skin
         "tone_lost": own["ita"].isna() & truth["ita"].notna(),
         "tone_made_up": own["ita"].notna() & truth["ita"].isna(),
     }

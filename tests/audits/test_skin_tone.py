@@ -66,6 +66,13 @@ def test_without_weights_small_large_pale_and_absent_lesions(reach, shade):
     assert scene.measure(scene.threshold_lesion())[:2] == pytest.approx(true_colour(SKINS[3]), abs=0.3)
 
 
+def test_a_dark_limb_on_a_sheet_is_not_a_lesion_on_light_skin():
+    image = photograph(SKINS[3], RADIUS < 0.25)
+    image[abs(X) > 0.45] = 215, 218, 228
+    scene = Scene.of(image)
+    assert scene.measure(scene.threshold_lesion())[:2] == pytest.approx(true_colour(SKINS[3]), abs=0.3)
+
+
 @pytest.fixture
 def clinic(tmp_path):
     """Five skins with masks, the same without, and three images that show no skin."""
