@@ -1,5 +1,6 @@
 """Tables and charts as plain data. Whatever has figures to show builds these, and `reports` draws them."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -18,6 +19,7 @@ class Value(Frozen):
     # `percent` shows a share of 0..1 times 100, and `points` a difference of shares, with its sign.
     unit: Literal["percent", "points", "number"] = "percent"
     digits: int = 1
+    spread: float | None = None  # the standard deviation over training seeds
     mark: str = ""  # shown after it, and explained in the table's notes
 
     @classmethod
@@ -36,6 +38,9 @@ class Table(Frozen):
     columns: list[str]
     rows: list[list[Cell] | str]  # a row that is one string heads the rows under it
     notes: list[str] = []
+    facts: dict[str, str | int] = {}  # what the title says, for the columns of a CSV file
+    long_last_column: bool = False  # a narrow format moves it into footnotes
+    folded: bool = False  # HTML shows it on request
 
 
 class Series(Frozen):
@@ -44,6 +49,14 @@ class Series(Frozen):
     y: list[float | None]
     low: list[float | None] = []
     high: list[float | None] = []
+
+    @classmethod
+    def of(cls, name: str, points: Mapping[str, Value] | Mapping[float, Value]) -> "Series":
+        ends = {
+            end: [getattr(own, field) for own in points.values()]
+            for end, field in (("y", "value"), ("low", "low"), ("high", "high"))
+        }
+        return cls.model_validate({"name": name, "x": list(points)} | ends)
 
 
 class Chart(Frozen):

@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from metaderm import Dataset, bench
+from metaderm.cli.main import main
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +62,20 @@ def run(stripes):
             dataset or stripes(), learner=learner, backbone=backbone,
             settings=({} if frozen else tiny) | (settings or {}), **options,
         )  # fmt: skip
-        return [record for record in records if record.learner != "color"]
+        return [record for record in records if not record.is_floor]
 
     return run
+
+
+@pytest.fixture
+def metaderm(monkeypatch, capsys):
+    """Runs a command and returns its stdout, or the message with which it failed."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["metaderm", *words])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        output = capsys.readouterr().out
+        return exit.value.code or output
+
+    return call

@@ -15,7 +15,7 @@ from metaderm.classifiers.lookup import Training, find_model
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import some
 from metaderm.data.tables import read_table
-from metaderm.episodes.sampler import sample_episodes
+from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
 from metaderm.runs.lookup import EarlierRun
@@ -23,7 +23,9 @@ from metaderm.runs.record import Record
 from metaderm.runs.request import open_dataset
 from metaderm.runs.saved import Saved, from_file
 from metaderm.runs.study import Study
+from metaderm.runs.trial import Trial
 from metaderm.store.keys import content_key
+from metaderm.training.compute import local_compute
 
 _ADVICE = "Give the --dataset, --data and other dataset options of that run."
 
@@ -41,6 +43,10 @@ class FewShotSubject:
         return self.run.record
 
     @property
+    def device(self) -> str:
+        return local_compute(self.choices[2]).kind
+
+    @property
     def key(self) -> str:
         return self.record.key
 
@@ -56,7 +62,11 @@ class FewShotSubject:
     @cached_property
     def episodes(self) -> Episodes:
         """The record's own. The one fold's `train` rows are the head images that the model may have seen."""
-        return sample_episodes(self.dataset, self.record.sampling, self.record.episodes)
+        own, given = self.record, None
+        if own.own_suite:
+            listing = self.run.record_path.parents[1] / "episodes" / f"{own.listing}.csv.gz"
+            given = read_suite(listing, self.dataset, own.sampling)[2]
+        return Trial(self.dataset, own.sampling, own.episodes, given).episodes()
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,10 @@ class WholeSubject:
     study: Study
     out: Path
     choices: tuple[str | None, str | None, str]
+
+    @property
+    def device(self) -> str:
+        return local_compute(self.choices[2]).kind
 
     @property
     def key(self) -> str:

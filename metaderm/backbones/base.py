@@ -1,8 +1,9 @@
 """What a backbone is."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, NoReturn, Self
 
+import numpy as np
 from pydantic import Field
 from torch import nn
 
@@ -48,6 +49,9 @@ class Backbone:
     def pretrained_on(self) -> str:
         return self.pretraining
 
+    def check_reads_pixels(self) -> None:
+        """Refuse work on changed or new images, if it could not see them."""
+
     def unchecked_pretraining(self) -> str:
         """The part of its pretraining that `check_unseen` knows nothing of."""
         return self.pretrained_on()
@@ -73,3 +77,26 @@ class Backbone:
     def content(self) -> str:
         """A hash of anything besides settings and code that decides the embeddings, such as weights."""
         return ""
+
+
+@dataclass(frozen=True)
+class Lookup(Backbone):
+    """Embeddings that need no network."""
+
+    @property
+    def frozen(self) -> bool:
+        return True
+
+    def lookup(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+        """float32 [len(rows), D]."""
+        raise NotImplementedError
+
+    def attribute(self, dataset: Dataset) -> list[str]:
+        """The column of the dataset's table that decides the embeddings, if one does."""
+        return []
+
+    def check_reads_pixels(self) -> NoReturn:
+        raise MetadermError("This backbone looks embeddings up, so it cannot read images or give maps.")
+
+    def network(self) -> nn.Module:
+        self.check_reads_pixels()

@@ -9,6 +9,7 @@ _HOMES = {
     "conv4": "classic:Conv4",
     "resnet12": "classic:ResNet12",
     "color": "color:MeanColor",
+    "clinic": "clinic:Source",
     "timm": "pretrained:Timm",
     "table": "table:Table",
 }

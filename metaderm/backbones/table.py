@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
-from metaderm.backbones.base import Backbone
+from metaderm.backbones.base import Lookup
+from metaderm.data.dataset import Dataset
 from metaderm.data.folders import stem
 from metaderm.data.names import counted, some
 from metaderm.data.sources.columns import USUAL_NAMES
@@ -19,7 +19,7 @@ from metaderm.store.hashes import file_hash
 
 
 @dataclass(frozen=True)
-class Table(Backbone):
+class Table(Lookup):
     """table:FILE is a table of embeddings computed elsewhere: CSV, TSV, xlsx or npz."""
 
     family: ClassVar[str] = "table"
@@ -35,10 +35,6 @@ class Table(Backbone):
             )
         return cls(table=Path(argument))
 
-    @property
-    def frozen(self) -> bool:
-        return True
-
     def content(self) -> str:
         if self.tune or self.views > 1 or self.zooms != (1.0,):
             raise MetadermError(
@@ -46,13 +42,9 @@ class Table(Backbone):
             )
         return file_hash(self.table)
 
-    def network(self) -> nn.Module:
-        raise MetadermError(
-            f"{self.table} holds embeddings, not a network, so it cannot read images or give maps."
-        )
-
-    def lookup(self, images: pd.Series) -> np.ndarray:
-        """[N, D] for images named by their paths. The table may name them by path, or by a unique stem."""
+    def lookup(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+        """The table may name images by their paths, or by unique stems."""
+        images = dataset.table["image"].iloc[rows]
         names, values = (
             _read_arrays(self.table) if self.table.suffix.lower() == ".npz" else _read_cells(self.table)
         )

@@ -11,7 +11,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.tables import write_table
 from metaderm.errors import MetadermError
 from metaderm.runs.plugins import load_class
-from metaderm.runs.prepare import model_path
+from metaderm.runs.prepare import model_path, training_path
 from metaderm.runs.saved import trusted_backbone
 from metaderm.runs.study import Study
 from metaderm.training.compute import local_compute
@@ -25,7 +25,7 @@ KINDS = {
 
 def trained_once(out: Path, key: str, fit: Callable[[Path], Weights]) -> Weights:
     """A model's content, from the store or from `fit`, which gets the path for its checkpoints."""
-    checkpoint = out / "models" / "training" / f"{key}.checkpoint"
+    checkpoint = training_path(out, key).with_suffix(".checkpoint")
     weights = build_once(model_path(out, key), lambda: fit(checkpoint))
     checkpoint.unlink(missing_ok=True)
     return weights

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,7 @@ from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.method import Body, resolve_body
 from metaderm.runs.settings import configure, flatten
 from metaderm.training.batches import TrainingSet
-from metaderm.training.compute import Compute
+from metaderm.training.compute import Compute, one_thread
 from metaderm.training.loop import seeded, train
 from metaderm.training.weights import section
 
@@ -167,7 +168,8 @@ class TaxonomyClassifier(WholeClassifier):
                 inputs = compute.hold(dataset.pixels(self.size, rows))
             pool = pool_of(np.arange(len(rows)), labels, group_numbers(dataset)[rows], len(self.fine))
             data = TrainingSet(inputs, pool, compute.device, shares=self._shares(pool.sizes > 0))
-            train(trained, recipe, data, seed, compute, checkpoint)
+            with one_thread() if self.body.backbone.frozen else nullcontext():
+                train(trained, recipe, data, seed, compute, checkpoint)
         return type(self)(dict(network.cpu().state_dict()), self.facts, compute, self.body)
 
     def _shares(self, present: np.ndarray) -> np.ndarray:

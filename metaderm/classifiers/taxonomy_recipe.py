@@ -67,7 +67,7 @@ class TaxonomyTraining(Recipe):
     hidden: Annotated[int, Field(ge=0, le=8192)] = 0  # units between the embedding and the classes
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
     ridge: Positive = 0.01  # of the whitening of frozen embeddings
-    max_class_size: Annotated[int, Field(ge=1)] = 1000
+    max_class_size: Annotated[int, Field(ge=1, le=10**9)] = 1000
     levels: Count | None = None  # report only the first so many, which lets classes merge up to the last
     duplicates: Joining = "reshots"
 

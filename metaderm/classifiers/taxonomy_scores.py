@@ -71,14 +71,7 @@ def _malignancy(
     found = bootstrapped(statistics, groups)
     _, *points = found.values()
     names = ["malignancy AUC", *(f"specificity at {percent}% sensitivity" for percent in (80, 90, 95))]
-    curve = Series(
-        name="held out",
-        x=(100 * SENSITIVITIES).round().tolist(),
-        **{
-            bound: [round(getattr(p, own), 4) for p in points]
-            for bound, own in (("y", "value"), ("low", "low"), ("high", "high"))
-        },
-    )
+    curve = Series.of("held out", dict(zip((100 * SENSITIVITIES).round().tolist(), points, strict=True)))
     return {name: found[name] for name in names}, [
         Table(title="Malignancy", columns=["measure", "value"], rows=[[name, found[name]] for name in names]),
         Chart(

@@ -21,10 +21,10 @@ from metaderm.errors import MetadermError, check_range, unknown
 from metaderm.exhibits import Table
 from metaderm.progress import note
 from metaderm.runs.method import BackboneChoice, Body, keyed, resolve_body
-from metaderm.runs.prepare import rows_key
 from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
 from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, shareable
 from metaderm.runs.study import Study, write_study
+from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 from metaderm.training.compute import local_compute
 from metaderm.training.weights import Weights

@@ -4,7 +4,22 @@ import sys
 
 import typer
 
-from metaderm.cli import audit, bench, data, info, predict
+from metaderm.cli import (
+    bench,
+    checklist,
+    data,
+    duplicates,
+    exchange,
+    explain,
+    info,
+    leaderboard,
+    ood,
+    predict,
+    reproduce,
+    robustness,
+    skin_tone,
+    taxonomy,
+)
 from metaderm.errors import MetadermError
 from metaderm.runs.allocator import keep_freed_memory
 
@@ -18,10 +33,27 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(bench.bench)
-app.command()(bench.episodes)
+app.command()(leaderboard.leaderboard)
+app.command()(reproduce.reproduce)
+app.command()(exchange.episodes)
+app.command()(exchange.score)
 app.command()(predict.predict)
 app.add_typer(data.app, name="data")
-app.add_typer(audit.app, name="audit")
+train = typer.Typer(
+    help="Train on a whole dataset.\n\nExample: metaderm train taxonomy --dataset demo", no_args_is_help=True
+)
+for command in (taxonomy.taxonomy, checklist.checklist, skin_tone.segmenter):
+    train.command()(command)
+app.add_typer(train, name="train")
+audit = typer.Typer(
+    help="Find for whom and where a model fails, and what would make a result misleading.\n\n"
+    "Example: metaderm audit skin-tone --dataset demo",
+    no_args_is_help=True,
+)
+for command in (skin_tone.skin_tone, robustness.robustness, ood.ood, duplicates.duplicates):
+    audit.command()(command)
+app.add_typer(audit, name="audit")
+app.command()(explain.explain)
 app.command("list")(info.list_choices)
 app.command()(info.cache)
 
@@ -32,5 +64,9 @@ def main() -> None:
         app(prog_name="metaderm")
     except (MetadermError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except MemoryError:
-        sys.exit("Error: out of memory. Use a smaller size, fewer episodes or fewer --jobs.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "memory" not in str(
+            error
+        ):  # torch has no class for it on a CPU
+            raise
+        sys.exit("Error: out of memory. Use a smaller size or batch, fewer episodes or fewer --jobs.")

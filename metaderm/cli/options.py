@@ -27,3 +27,7 @@ Out = Annotated[Path, Option(help="The folder for records, predictions and model
 Seed = Annotated[int, Option(help="Seeds training and random draws.")]
 Preset = Annotated[str | None, Option(help="quick, standard or paper. Default: standard; for demo, quick.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Ways = Annotated[str, Option(help="Classes in an episode, or 'all'.")]
+Suite = Annotated[
+    Path | None, Option(help="Episodes from `metaderm episodes`. The file sets ways and shots.")
+]

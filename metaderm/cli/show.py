@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from metaderm.runs.study import Study
+    from metaderm.exhibits import Section
 
 
-def show_study(study: "Study", out: Path, as_json: bool) -> None:
+def show_study(study: "Section", out: Path, as_json: bool) -> None:
     from metaderm.progress import note
     from metaderm.reports.tables import sections_text
-    from metaderm.runs.study import study_path
+    from metaderm.runs.study import Study, study_path
 
     print(study.model_dump_json(indent=1) if as_json else sections_text([study]))
-    note(f"Saved {study_path(out, study.name)}. For the plots: metaderm leaderboard {out} --out report.html")
+    if isinstance(study, Study):
+        path = study_path(out, study.name)
+        note(f"Saved {path}. For the plots: metaderm leaderboard {out} --out report.html")

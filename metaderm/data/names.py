@@ -1,6 +1,7 @@
 """Names as people type them: when two spellings are one name, and how to list some in a message."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,12 @@ def comma_list(names: str | Sequence[str]) -> list[str]:
     if isinstance(names, str):
         names = next(csv.reader([" ".join(names.splitlines())], skipinitialspace=True))
     return [str(name).strip() for name in names if str(name).strip()]
+
+
+def comma_text(names: Iterable[str]) -> str:
+    """What `comma_list` reads back as these names."""
+    csv.writer(text := io.StringIO(), lineterminator="").writerow(names)
+    return text.getvalue()
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -11,9 +11,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from metaderm.data.names import folded, some
+from metaderm.data.names import folded, printable, some
 from metaderm.errors import MetadermError, unknown
 from metaderm.store.files import atomic
 
@@ -77,6 +78,27 @@ def read_table(
     if absent := [name for name in required if name not in table]:
         raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
     return table
+
+
+def refuse_rows(table: pd.DataFrame, bad: np.ndarray | pd.Series, path: Path, cause: str) -> None:
+    """Name the first bad row. `cause` may hold its cells, as `{column}`."""
+    if len(rows := np.flatnonzero(bad)):
+        others = f" ({len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
+        shown = printable(cause.format_map(table.iloc[rows[0]].to_dict()))
+        raise MetadermError(f"{path}, row {table.index[rows[0]]}: {shown}{others}.")
+
+
+def numbers(cells: pd.Series) -> np.ndarray:
+    """Cells as floats, with a decimal point or comma. Anything else is NaN."""
+    return np.asarray(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), float)
+
+
+def counts(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
+    """A column of whole numbers from 0 up."""
+    values = numbers(table[column])
+    whole = (values >= 0) & (values < 1e9) & (values == np.floor(values))
+    refuse_rows(table, ~whole, path, f"{column} is {{{column}!r}}, not a whole number")
+    return values.astype(int)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

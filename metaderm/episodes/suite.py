@@ -38,6 +38,11 @@ class Episodes:
         return self.support.shape[1]
 
     @property
+    def tested(self) -> np.ndarray:
+        """The rows that episodes are drawn from."""
+        return np.unique(np.concatenate([fold.test for fold in self.folds]))
+
+    @property
     def common(self) -> np.ndarray:
         """[E, W] whether a way is one of the classes trained on."""
         known = np.array([np.isin(self.names, fold.common) for fold in self.folds])
@@ -47,11 +52,16 @@ class Episodes:
         arrays = ("classes", "support", "query", "target", "fold")
         return replace(self, **{name: getattr(self, name)[chosen] for name in arrays})
 
-    def table(self, dataset: Dataset) -> pd.DataFrame:
-        """One row for each image of each episode: episode, role, image, label, group."""
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each image of each episode: the episode, the dataset's row, and whether it is support."""
         images = np.concatenate([self.support.reshape(len(self), -1), self.query], 1)
         episode, place = np.nonzero(images >= 0)
-        table = dataset.table[["image", "label", "group"]].take(images[episode, place]).reset_index(drop=True)
-        table.insert(0, "role", np.where(place < self.ways * self.shots, "support", "query"))
+        return episode, images[episode, place], place < self.ways * self.shots
+
+    def table(self, dataset: Dataset) -> pd.DataFrame:
+        """One row for each image of each episode: episode, role, image, label, group."""
+        episode, rows, support = self.entries()
+        table = dataset.table[["image", "label", "group"]].take(rows).reset_index(drop=True)
+        table.insert(0, "role", np.where(support, "support", "query"))
         table.insert(0, "episode", episode)
         return table

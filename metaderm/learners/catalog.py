@@ -5,6 +5,7 @@ _HOMES = {
     "protonet": "ProtoNet",
     "finetune": "Finetune",
     "color": "Color",
+    "clinic": "Clinic",
     "best": "Best",
     "portable": "Portable",
     "simpleshot": "SimpleShot",

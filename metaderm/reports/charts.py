@@ -1,6 +1,7 @@
 """Charts and heat maps, drawn with matplotlib. Users' text is never read as mathematics."""
 
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ COLOURS = ("#0b6e99", "#d9622b", "#1b9e77", "#b5559b", "#c9a227", "#5b5fc7", "#5
 MARKERS = "osD^v"
 NAMED_TICKS = 40
 NUMBERED_CELLS = 14
-NAME_LENGTH = 44
+NAME_LENGTH = 34
 STYLE = {
     "text.parse_math": False,
     "font.size": 9,
@@ -35,6 +36,7 @@ STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 8,
     "svg.fonttype": "none",
+    "font.family": "sans-serif",
     "svg.hashsalt": "metaderm",
 }
 
@@ -75,10 +77,11 @@ def _series(axes: Axes, chart: Chart, place: int, own: Series, names: list[str])
 def _draw_chart(chart: Chart) -> Figure:
     names = list(dict.fromkeys(x for own in chart.series for x in own.x if isinstance(x, str)))
     sideways, legend = chart.style == "intervals", len(chart.series) > 1
-    height = max(
-        3.6, 1.2 + 0.14 * len(names) * len(chart.series) ** 0.5 * 2 * sideways, 0.2 * len(chart.series)
-    )
-    figure = Figure(figsize=(7.4 if legend or sideways else 6, min(height, 20)), layout="constrained")
+    longest = max(len(_short(own.name)) for own in chart.series)
+    across = max(1, min(len(chart.series), 84 // (longest + 6)))
+    height = max(3.3, 1 + 0.2 * len(names) * len(chart.series) ** 0.5 * sideways)
+    height += 0.2 * math.ceil(len(chart.series) / across) * legend
+    figure = Figure(figsize=(6.2, min(height, 20)), layout="constrained")
     axes = figure.subplots()
     handles = [_series(axes, chart, place, own, names) for place, own in enumerate(chart.series)]
     value_label = chart.y_label + " (%)" * (chart.percent and "points" not in chart.y_label)
@@ -102,22 +105,28 @@ def _draw_chart(chart: Chart) -> Figure:
         draw(_numbers([chart.baseline], chart)[0], color="#7a838d", lw=0.9, ls="--")
     axes.grid(axis="x" if sideways else "y")
     if legend:  # with handles, since matplotlib hides labels that start with an underscore
-        figure.legend(handles, [_short(own.name) for own in chart.series], loc="outside right center")
+        figure.legend(
+            handles, [_short(own.name) for own in chart.series], loc="outside lower center", ncols=across
+        )
     return figure
 
 
 def _draw_heat_map(heat: HeatMap) -> Figure:
     values = 100 * np.array(heat.values, float)
-    side = min(8, 2.6 + 0.3 * len(heat.columns) + 0.05 * max(len(_short(name)) for name in heat.rows))
-    figure = Figure(figsize=(side + 0.4, side), layout="constrained")
+    side = min(7, 2.4 + 0.25 * len(heat.columns) + 0.07 * max(len(_short(name)) for name in heat.rows))
+    figure = Figure(figsize=(side + 0.6, 0.8 * side), layout="constrained")
     axes = figure.subplots()
     low, high = 100 * np.array(heat.limits) if heat.limits else (np.nanmin(values), np.nanmax(values))
-    shown = axes.imshow(values, cmap="Blues", vmin=low, vmax=high, aspect="auto", interpolation="none")
+    rows, columns = (np.arange(count) for count in values.shape)
+    large = max(values.shape) > NUMBERED_CELLS
+    edges = {"rasterized": True} if large else {"edgecolors": "white", "linewidth": 1.5}
+    shown = axes.pcolormesh(columns, rows, values, cmap="Blues", vmin=low, vmax=high, **edges)
+    axes.invert_yaxis()
     if max(values.shape) <= NAMED_TICKS:
         turned = {"rotation": 40, "ha": "right"} if sum(map(len, heat.columns)) > 30 else {}
         axes.set_xticks(range(len(heat.columns)), map(_short, heat.columns), **turned)  # type: ignore[arg-type]
         axes.set_yticks(range(len(heat.rows)), map(_short, heat.rows))
-    if max(values.shape) <= NUMBERED_CELLS:
+    if not large:
         for row, column in np.argwhere(np.isfinite(values)):
             value = values[row, column]
             colour = "white" if value > low + 0.6 * (high - low) else "#1c2530"

@@ -3,17 +3,14 @@
 from pathlib import Path
 
 from metaderm.audits.data_check import DataCheck
-from metaderm.data.names import counted, printable
-from metaderm.errors import MetadermError
+from metaderm.data.names import counted, printable, with_caveats
+from metaderm.exhibits import Chart, Series
+from metaderm.leaderboard.collect import grouped
 from metaderm.reports.tables import aligned
-from metaderm.store.files import atomic
 
 BAR_WIDTH = 30
 LISTED_CLASSES = 200
 LISTED_UNLABELLED = 20
-NAMED_BARS = 40
-COLOURS = {"head": "#0072b2", "validation": "#009e73", "tail": "#d55e00", "unused": "#999999"}
-PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def _sides(check: DataCheck) -> dict[str, str]:
@@ -22,7 +19,7 @@ def _sides(check: DataCheck) -> dict[str, str]:
 
 
 def _title(check: DataCheck) -> str:
-    return check.dataset + (f" ({', '.join(check.caveats)})" if check.caveats else "")
+    return with_caveats(check.dataset, check.caveats)
 
 
 def check_text(check: DataCheck) -> str:
@@ -59,25 +56,19 @@ def check_text(check: DataCheck) -> str:
 
 def save_class_plot(check: DataCheck, path: Path) -> None:
     """Images per class on a log scale, coloured by side."""
-    from matplotlib.figure import Figure
+    from metaderm.reports.charts import save_picture
 
-    if (kind := path.suffix.lower().lstrip(".")) not in PLOT_FORMATS:
-        raise MetadermError(f"{path}: a plot's name must end in .{', .'.join(PLOT_FORMATS)}.")
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
-    axes, sides = figure.subplots(), _sides(check)
-    for side, colour in COLOURS.items():
-        bars = {
-            rank: count
-            for rank, (label, count) in enumerate(check.classes.items(), 1)
-            if sides[label] == side
-        }
-        if bars:
-            axes.bar(list(bars), list(bars.values()), color=colour, label=side, log=True)
-    if len(sides) <= NAMED_BARS:
-        names = [printable(label)[:32] for label in sides]
-        axes.set_xticks(range(1, len(sides) + 1), names, rotation=45, ha="right", parse_math=False)
-    axes.set(xlabel="classes, the commonest first", ylabel="images", ylim=(0.7, None))
-    axes.set_title(_title(check), parse_math=False)
-    axes.legend(frameon=False)
-    with atomic(path) as partial:
-        figure.savefig(partial, format=kind, dpi=150)
+    sides = grouped(check.classes, _sides(check).__getitem__)
+    series = [
+        Series(name=side, x=names, y=[check.classes[name] for name in names]) for side, names in sides.items()
+    ]
+    chart = Chart(
+        title=_title(check),
+        style="bars",
+        x_label="classes",
+        y_label="images",
+        series=series,
+        percent=False,
+        log=True,
+    )
+    save_picture(chart, path)

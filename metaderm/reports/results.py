@@ -1,39 +1,22 @@
 """The table that `bench` prints."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from metaderm.data.names import some
+from metaderm.data.names import some, with_caveats
+from metaderm.leaderboard.collect import grouped
 from metaderm.reports.tables import aligned
 from metaderm.runs.record import Record
 from metaderm.scoring.scores import Interval
 
-Key = TypeVar("Key")
 LEGEND = (
     "Percent. ± is the 95% interval over lesions and episodes; the usual one, over episodes alone, is in\n"
     "brackets and is too narrow. For research: these are not clinical figures."
 )
 
 
-def _grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
-    groups: dict[Key, list[Record]] = {}
-    for record in records:
-        groups.setdefault(key(record), []).append(record)
-    return groups
-
-
 def _title(record: Record) -> str:
-    dataset = record.dataset + (f" ({', '.join(record.caveats)})" if record.caveats else "")
-    ways = ("all ways" if record.all_ways else f"{record.ways}-way") + " with the head" * record.with_head
-    tested = "validation classes" if record.split == "validation" else "tail classes"
-    return f"{dataset}, {tested}, {record.protocol}, {ways}"
-
-
-def division(record: Record) -> str:
-    """Entries are compared only within one division."""
-    if record.learner == "color":
-        return "floor"
-    return ("pretrained" if record.pretraining else "from scratch") + ", transductive" * record.transductive
+    return f"{with_caveats(record.dataset, record.caveats)}, {record.question}"
 
 
 def _estimate(value: float, interval: Interval) -> str:
@@ -87,11 +70,11 @@ def _table(title: str, records: Sequence[Record]) -> str:
     columns = _columns(records)
     rows: list[list[str] | str] = [list(columns)]
     for name, members in sorted(
-        _grouped(records, division).items(), key=lambda item: (item[0] == "floor", item[0])
+        grouped(records, lambda r: r.division).items(), key=lambda item: (item[0] == "floor", item[0])
     ):
         rows += [f"-- {name}", *([str(cell(record)) for cell in columns.values()] for record in members)]
     lines = [title, aligned(rows)]
-    for (shots, names), _ in _grouped(records, lambda r: (r.shots, r.left_out)).items():
+    for (shots, names), _ in grouped(records, lambda r: (r.shots, r.left_out)).items():
         if names:
             lines.append(
                 f"* Too small for {shots}-shot episodes, so left out ({len(names)}): {some(names, 100)}"
@@ -105,4 +88,4 @@ def _table(title: str, records: Sequence[Record]) -> str:
 
 def format_results(records: Iterable[Record]) -> str:
     """Records as plain-text tables, one for each dataset, protocol and number of ways."""
-    return "\n\n".join([*(_table(title, own) for title, own in _grouped(records, _title).items()), LEGEND])
+    return "\n\n".join([*(_table(title, own) for title, own in grouped(records, _title).items()), LEGEND])

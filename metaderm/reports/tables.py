@@ -1,11 +1,14 @@
-"""The one way to write a table: as terminal text, Markdown or LaTeX. Users' text stays text in each."""
+"""The one way to write a table: as terminal text, Markdown, LaTeX or CSV. Users' text stays text in each."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import pandas as pd
 from rich.cells import cell_len
 
 from metaderm.data.names import printable
+from metaderm.data.tables import csv_text
 from metaderm.exhibits import Cell, HeatMap, Section, Table, Value
 
 MAX_PRINTED_MATRIX = 12  # columns; a larger one is only drawn
@@ -21,7 +24,9 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "†": r"\dag{}",
+    '"': "''",
 }
+_ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
 
 
 def value_text(own: Value) -> str:
@@ -30,11 +35,13 @@ def value_text(own: Value) -> str:
     def shown(number: float, sign: str = sign) -> str:
         return f"{scale * number:{sign}z,.{own.digits}f}"
 
-    if own.low is None or own.high is None:
-        return shown(own.value) + own.mark
-    if abs(own.low + own.high - 2 * own.value) < 1e-9:
-        return f"{shown(own.value)} ± {shown(own.high - own.value, '')}{own.mark}"
-    return f"{shown(own.value)} ({shown(own.low)} to {shown(own.high)}){own.mark}"
+    text = shown(own.value)
+    if own.low is not None and own.high is not None:
+        even = abs(own.low + own.high - 2 * own.value) < 1e-9
+        text += (
+            f" ± {shown(own.high - own.value, '')}" if even else f" ({shown(own.low)} to {shown(own.high)})"
+        )
+    return text + own.mark + ("" if own.spread is None else f" (sd {shown(own.spread, '')})")
 
 
 def cell_text(cell: Cell) -> str:
@@ -61,7 +68,18 @@ def aligned(rows: Sequence[Sequence[str] | str]) -> str:
     return "\n".join(row if isinstance(row, str) else line(row).rstrip() for row in rows)
 
 
+def _footnoted(table: Table) -> Table:
+    if not table.long_last_column:
+        return table
+    texts = dict.fromkeys(row[-1] for row in table.rows if not isinstance(row, str))
+    marks = {text: f"[{number}]" for number, text in enumerate(texts, 1)}
+    rows = [row if isinstance(row, str) else [*row[:-1], marks[row[-1]]] for row in table.rows]
+    notes = [*table.notes, *(f"{mark} {text}" for text, mark in marks.items())]
+    return table.model_copy(update={"rows": rows, "notes": notes})
+
+
 def as_text(table: Table) -> str:
+    table = _footnoted(table)
     rows = [
         f"-- {printable(row)}" if isinstance(row, str) else [cell_text(cell) for cell in row]
         for row in [table.columns, *table.rows]
@@ -87,11 +105,19 @@ def as_markdown(table: Table) -> str:
 
 
 def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(letter, letter) for letter in printable(text)).replace("--", "-{}-")
+    """A letter that pdfLaTeX's default fonts lack is spelled out by its code point."""
+
+    def escaped(letter: str) -> str:
+        base, *accents = list(unicodedata.normalize("NFD", letter))
+        known = (base.isascii() and set(accents) <= _ACCENTS and letter < "\u0180") or letter in "ßæÆøØœŒłŁ"
+        return _LATEX.get(letter, letter if known else f"U+{ord(letter):04X}")
+
+    return "".join(map(escaped, printable(text))).replace("--", "-{}-")
 
 
 def as_latex(table: Table) -> str:
     """Needs the packages booktabs and graphicx. A table wider than the line is scaled down to it."""
+    table = _footnoted(table)
 
     def cell(own: Cell) -> str:
         text = latex_text(cell_text(own))
@@ -152,3 +178,27 @@ def sections_text(sections: Iterable[Section], form: str = "table") -> str:
     for own in sections:
         parts += [*[title(own.title)] * bool(own.title), *map(table, tables_of(own)), *map(note, own.notes)]
     return "\n\n".join(parts)
+
+
+def _csv_rows(section: Section, table: Table) -> Iterator[dict[str, object]]:
+    heading = ""
+    for row in table.rows:
+        if isinstance(row, str):
+            heading = row
+            continue
+        fields: dict[str, object] = {**(table.facts or {"section": section.title, "table": table.title})}
+        fields["division"] = heading
+        for name, cell in zip(table.columns, row, strict=True):
+            if isinstance(cell, Value):
+                parts = {"": cell.value, " low": cell.low, " high": cell.high, " sd": cell.spread}
+                fields |= {name + part: round(own, 6) for part, own in parts.items() if own is not None}
+                fields |= {f"{name} mark": cell.mark.strip()} if cell.mark else {}
+            else:
+                fields[name] = cell
+        yield fields
+
+
+def sections_csv(sections: Iterable[Section]) -> str:
+    """All their tables as one, with shares from 0 to 1 and a column for each end of an interval."""
+    rows = [row for section in sections for table in tables_of(section) for row in _csv_rows(section, table)]
+    return csv_text(pd.DataFrame(rows, dtype=object))

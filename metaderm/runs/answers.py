@@ -15,7 +15,11 @@ Answer = list[tuple[Path, str]]  # records, each with its variant's name
 
 
 def _dataset_key(dataset: Dataset) -> str:
-    columns = [dataset.table[name].tolist() for name in ("id", "image", "label", "group", "part")]
+    columns = [
+        dataset.table[name].tolist()
+        for name in ("id", "image", "label", "group", "part", "source")
+        if name in dataset.table
+    ]
     split = dataset.head, dataset.tail, dataset.validation, dataset.families, dataset.test_share
     return content_key(
         dataset.name, columns, dataset.hashes.tolist(), split, dataset.caveats, dataset.missing_groups
@@ -25,6 +29,8 @@ def _dataset_key(dataset: Dataset) -> str:
 def request_path(jobs: list[Job], execution: Execution) -> Path | None:
     """Where the request's answer is kept. Any change to metaderm's own files makes it another request."""
     if not all(isinstance(job.learner, str) and isinstance(job.backbone, str | None) for job in jobs):
+        return None
+    if any(job.suite is not None for job in jobs):
         return None
     package = Path(metaderm.__file__).parent
     code = [

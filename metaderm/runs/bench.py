@@ -9,6 +9,7 @@ from typing import Any
 
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import counted, some
+from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.progress import note
@@ -16,8 +17,9 @@ from metaderm.runs.answers import Answer, recall, remember, request_path
 from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.record import Record, stored_record
-from metaderm.runs.request import default_preset, open_dataset
+from metaderm.runs.request import default_preset, open_dataset, out_folder
 from metaderm.runs.settings import MAX_SWEEP, Settings, read_toml, sectioned
+from metaderm.runs.trial import suite_length
 
 LEARNERS = ("reptile", "protonet", "finetune")
 
@@ -60,6 +62,7 @@ def bench(
     with_head: bool = False,
     episode_seed: int = 0,
     episodes: int | None = None,
+    suite: str | Path | None = None,
     preset: str | None = None,
     settings: Settings | None = None,
     variants: Mapping[str, Settings] | None = None,
@@ -72,7 +75,7 @@ def bench(
     The arguments are those of `metaderm bench`. A learner or a backbone is a name, `module:Class`, a class
     or an instance. `settings` changes the preset, as in {"steps": 300, "reptile.lr": 0.5}, and each of the
     named `variants` changes it further. `options` are the fields of `DataOptions` and `Execution`.
-    The colour floor is always added. If any job fails, `JobsFailed` is raised after the others have run.
+    The floors are always added. If any job fails, `JobsFailed` is raised after the others have run.
     """
     execution = Execution(
         **{item.name: options.pop(item.name) for item in fields(Execution) if item.name in options}
@@ -88,19 +91,43 @@ def bench(
         )
         for n in listed("ways", ways)
     ]
+    datasets, given = _datasets(dataset, data, options), None
+    if suite:
+        if len(datasets) > 1:
+            raise MetadermError("--suite holds the episodes of one dataset.")
+        sampling, length, given = read_suite(Path(suite), datasets[0][0], samplings[0][0])
+        samplings, episodes = [(sampling,)], suite_length(episodes, length)
     stacks = _setting_stacks(config, settings or {}, variants or {"": {}}, episodes)
-    methods = list(itertools.product(dict.fromkeys([*learners, "color"]), listed("backbone", backbone)))
-    axes = samplings, methods, stacks, seeds
-    if math.prod(map(len, axes)) > MAX_SWEEP:
+    folder, jobs, backbones = out_folder(out), [], listed("backbone", backbone)
+    if math.prod(map(len, (samplings, learners, backbones, stacks, seeds))) > MAX_SWEEP:
         raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
-    folder, jobs = Path(out).expanduser().absolute(), []
-    for loaded, arguments in _datasets(dataset, data, options):
-        chosen = preset or default_preset(loaded)
-        for suites, (fitter, body), (variant, layers), own in itertools.product(*axes):
+    for loaded, arguments in datasets:
+        chosen, fitters = preset or default_preset(loaded), dict.fromkeys([*learners, *floors(loaded)])
+        for suites, fitter, body, (variant, layers), own in itertools.product(
+            samplings, fitters, backbones, stacks, seeds
+        ):
             jobs.append(
-                Job(loaded, suites, fitter, body, chosen, layers, variant, own, "auto", folder, arguments)
+                Job(
+                    loaded,
+                    suites,
+                    fitter,
+                    body,
+                    chosen,
+                    layers,
+                    variant,
+                    own,
+                    "auto",
+                    folder,
+                    arguments,
+                    given,
+                )
             )
-    return _run(jobs, execution)
+    return run_jobs(jobs, execution)
+
+
+def floors(dataset: Dataset) -> list[str]:
+    """ISIC's tail classes come largely from different clinics."""
+    return ["color"] + ["clinic"] * (dataset.name == "isic2018" and "source" in dataset.attributes)
 
 
 def _setting_stacks(
@@ -142,7 +169,7 @@ def _records(answer: Answer) -> list[Record]:
     return [record.model_copy(update={"variant": variant}) for record, variant in found if record]
 
 
-def _run(jobs: list[Job], execution: Execution) -> list[Record]:
+def run_jobs(jobs: list[Job], execution: Execution) -> list[Record]:
     request = request_path(jobs, execution)
     answer = recall(request)
     if answer and len(records := _records(answer)) == len(answer):
@@ -156,6 +183,6 @@ def _run(jobs: list[Job], execution: Execution) -> list[Record]:
     answer = [(plan.record_path, plan.variant) for plans in planned for plan in plans]
     if failures:
         raise JobsFailed(failures, _records(answer))
-    if request and not any(plans[0].method.reads_user_files for plans in planned):
+    if request and not any(plans[0].method.user_files for plans in planned):
         remember(request, answer)
     return _records(answer)

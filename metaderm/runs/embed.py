@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metaderm.backbones.base import Lookup
 from metaderm.backbones.encoder import Encoder, as_images
-from metaderm.backbones.table import Table
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
@@ -79,8 +79,8 @@ class Embedder:
 
     def embeddings(self, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
         """[len(rows), D], on the CPU. `upright` leaves out the turned and flipped views."""
-        if isinstance(self.body.backbone, Table):
-            return torch.as_tensor(self.body.backbone.lookup(dataset.table["image"].iloc[rows]))
+        if isinstance(self.body.backbone, Lookup):
+            return torch.as_tensor(self.body.backbone.lookup(dataset, rows))
         views = [view for view in self.body.backbone.all_views if not (upright and view[1])]
         each = (self._cached(view, dataset, rows, partial(self._view, view))[:] for view in views)
         return torch.as_tensor(sum(each)) / len(views)

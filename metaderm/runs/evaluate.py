@@ -1,37 +1,28 @@
 """Carrying out a plan: prepare, test, score, save."""
 
-import gzip
-import math
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import csv_text
-from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.suite import Episodes
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.prepared import Prepared
 from metaderm.learners.solve import solve_by_adapting, solve_by_head
 from metaderm.progress import progress
-from metaderm.runs.describe import describe_result
+from metaderm.runs.describe import describe_method
 from metaderm.runs.embed import Embedder
 from metaderm.runs.plan import Plan
-from metaderm.runs.record import Record, predictions_path, stored_record, write_record
-from metaderm.scoring.calibration import best_temperature
-from metaderm.scoring.predictions import prediction_table
-from metaderm.scoring.score import score_episodes
-from metaderm.store.files import atomic, locked
+from metaderm.runs.record import Record, stored_record
+from metaderm.store.files import locked
 from metaderm.store.rows import cached_rows
 
-CSV_ROWS = 100_000
 Solved = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
@@ -78,38 +69,17 @@ def _probabilities(
     return cached_rows(scratch, np.arange(len(episodes)).astype(str), compute)[:]
 
 
-def _write_csv(path: Path, shape: tuple[int, ...], table_of: Callable[[slice], pd.DataFrame]) -> None:
-    """A stretch of episodes at a time, since the text takes far more memory than the arrays."""
-    step = max(1, CSV_ROWS // math.prod(shape[1:]))
-    with atomic(path) as partial, gzip.open(partial, "wt", 1, encoding="utf-8", newline="") as file:
-        for start in range(0, shape[0], step):
-            table = table_of(slice(start, start + step))
-            text = csv_text(table.assign(episode=table["episode"] + start))
-            file.write(text.partition("\n")[2] if start else text)
-
-
 def evaluate(plan: Plan) -> Record:
     """The plan's record: from the store, or computed and stored."""
-    path, dataset, out = plan.record_path, plan.job.dataset, plan.job.out
+    path, out = plan.record_path, plan.job.out
     with locked(path):
         if record := stored_record(path):
             return record
         ready = [preparation.run(out) for preparation in plan.preparations]
-        started, episodes, scratch = time.monotonic(), plan.episodes(), out / "unfinished" / plan.key
+        started, episodes, scratch = time.monotonic(), plan.trial.episodes(), out / "unfinished" / plan.key
         probabilities = _probabilities(plan, episodes, ready, scratch)
-        balanced = find_protocol(plan.sampling.protocol).balanced
-        scores = score_episodes(episodes, probabilities, group_numbers(dataset), balanced)
-        facts = describe_result(plan, [facts for *_, facts in ready])
-        if plan.sampling.split == "validation":
-            facts["temperature"] = best_temperature(probabilities, episodes.target)
-        record = Record(**dict(scores), **facts, test_seconds=round(time.monotonic() - started, 2))
-        if not (listing := out / "episodes" / f"{plan.listing}.csv.gz").exists():
-            _write_csv(listing, probabilities.shape, lambda part: episodes[part].table(dataset))
-        _write_csv(
-            predictions_path(path),
-            probabilities.shape,
-            lambda part: prediction_table(dataset, episodes[part], probabilities[part]),
-        )
-        write_record(record, path)
+        facts = describe_method(plan, [facts for *_, facts in ready])
+        facts["test_seconds"] = round(time.monotonic() - started, 2)
+        record = plan.trial.save(episodes, probabilities, facts, path)
         shutil.rmtree(scratch)
     return record

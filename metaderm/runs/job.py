@@ -6,6 +6,7 @@ from typing import Any
 
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.sampler import Sampling
+from metaderm.episodes.suite import Episodes
 from metaderm.runs.settings import Settings
 
 
@@ -24,3 +25,4 @@ class Job:
     device: str
     out: Path
     data_arguments: tuple[str, ...]  # for the recorded command, with placeholders for private values
+    suite: Episodes | None = None  # from a user's file

@@ -46,7 +46,8 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             file: record
             for file, record in records.items()
             if record.split == "test"
-            and (record.learner == Path(learner).name if learner else record.learner != "color")
+            and record.models
+            and (record.learner == Path(learner).name if learner else not record.is_floor)
             and (backbone is None or record.backbone == Path(backbone).name)
         }
     ranked = sorted(candidates.items(), key=lambda item: (-item[1].ways, item[1].shots, item[1].episodes))
@@ -62,6 +63,8 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             f"or name a record:{listed}"
         )
     chosen = candidates[chosen_path := distinct.popitem()[1]]
+    if not chosen.models:
+        raise MetadermError(f"{path} was scored from another program's predictions, so it has no model here.")
     if not (model := model_path(out, chosen.models[0])).exists():
         raise MetadermError(
             f"The model of {path} should be {model}, which is missing. Make it with: {chosen.command}"

@@ -13,6 +13,7 @@ from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.plugins import class_key, load_class
+from metaderm.runs.record import FLOORS
 from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, paths
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
@@ -87,8 +88,11 @@ class Method(Body):
         return self.learner.calibrated and self.key == resolve_method(self.learner_reference).key
 
     @property
-    def reads_user_files(self) -> bool:
-        return bool(self.learner_code or self.backbone_code or paths(self.backbone) or paths(self.learner))
+    def user_files(self) -> str:
+        """A hash of the user's code and files that it reads, or nothing."""
+        files = [keyed(own)[name] for own in (self.backbone, self.learner) for name in paths(own)]
+        parts = [self.learner_code, self.backbone_code, *files]
+        return content_key(parts)[:8] if any(parts) else ""
 
 
 def keyed(component: Any) -> dict[str, Any]:
@@ -175,7 +179,7 @@ def resolve_method(
 ) -> Method:
     """Apply the preset, the learner's defaults for its backbone, then the user's layers of settings."""
     fitter, learner_name, learner_reference, learner_code = _learner(learner)
-    if backbone is None or fitter.backbone == "color":
+    if backbone is None or fitter.backbone in FLOORS:
         backbone = fitter.backbone
     body, backbone_name, backbone_reference, backbone_code = _backbone(backbone)
     # An object that the user built keeps its own values, whatever the preset.
@@ -184,7 +188,7 @@ def resolve_method(
     scopes = _scopes(fitter, body, learner_name, backbone_name)
     gentle = TUNING if configure(body, in_scope([*own, *layers], scopes)).pretrained_on() else {}
     values = in_scope([preset or {}, gentle, defaults, *own, *layers], scopes)
-    if learner_name == "color":  # the floor is the same in every table
+    if learner_name in FLOORS:  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(Budget())}
     fitter, body = configure(fitter, values), configure(body, values)
     if body.pretraining and body.family in ("convnet", "classic") and not backbone_code:
@@ -214,7 +218,7 @@ def resolve_method(
 def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> None:
     known: dict[str, set[str]] = {"": set()}
     for method in methods:
-        names = flatten(method.budget).keys() | (method.settings if method.learner_name != "color" else {})
+        names = flatten(method.budget).keys() | (method.settings if method.learner_name not in FLOORS else {})
         for scope in ["", *method.scopes]:
             known.setdefault(scope, set()).update(names)
     for key, value in (item for layer in layers for item in layer.items()):

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metaderm.backbones.table import Table
+from metaderm.backbones.base import Lookup
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.draws import uniform
 from metaderm.errors import MetadermError
@@ -18,6 +18,7 @@ from metaderm.learners.space import Space
 from metaderm.progress import note
 from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.method import Method
+from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 from metaderm.training.batches import training_set
 from metaderm.training.compute import Compute
@@ -29,12 +30,6 @@ REFERENCE_STREAM = 103
 
 def _numbers(dataset: Dataset, column: str, rows: np.ndarray) -> np.ndarray:
     return np.asarray(pd.factorize(dataset.table[column].iloc[rows], sort=column == "label")[0])
-
-
-def rows_key(dataset: Dataset, rows: np.ndarray) -> str:
-    """Of these images' contents, labels and grouping."""
-    labels = dataset.table["label"].iloc[rows].tolist()
-    return content_key(dataset.hashes[rows].tolist(), labels, _numbers(dataset, "group", rows))
 
 
 def reference_rows(dataset: Dataset, rows: np.ndarray, count: int) -> np.ndarray:
@@ -97,7 +92,7 @@ class Preparation:
         tensors: dict[str, Tensor] = {}
         facts = {"kind": "prepared", "training_key": self.training_key, "losses": [], "seconds": 0.0}
         if learner.recipe:
-            path = out / "models" / "training" / f"{self.training_key}.safetensors"
+            path = training_path(out, self.training_key)
             checkpoint = path.with_suffix(".checkpoint")
             tensors, training = build_once(path, lambda: self._train(checkpoint))
             checkpoint.unlink(missing_ok=True)
@@ -111,7 +106,7 @@ class Preparation:
         space = Space(learner.features, embeddings.shape[1])
         if len(rows):
             space.fit(embeddings, torch.as_tensor(_numbers(self.dataset, "label", rows)), learner.ridge)
-        parameters, flops = (None, None) if isinstance(method.backbone, Table) else embedder.encoder.cost()
+        parameters, flops = (None, None) if isinstance(method.backbone, Lookup) else embedder.encoder.cost()
         trained_on = sorted(set(self.dataset.table["label"].iloc[self.rows if learner.recipe else rows]))
         facts |= describe(method) | {"parameters": parameters, "flops": flops}
         return tensors | space.state_dict(prefix="space."), facts | {
@@ -142,6 +137,10 @@ class Preparation:
 
 def model_path(out: Path, key: str) -> Path:
     return out / "models" / f"{key}.safetensors"
+
+
+def training_path(out: Path, key: str) -> Path:
+    return out / "models" / "training" / f"{key}.safetensors"
 
 
 def describe(method: Method) -> dict[str, Any]:

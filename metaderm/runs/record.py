@@ -1,13 +1,17 @@
 """A result on disk. Records are made to be shared: they hold no paths, file names or patient ids."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from metaderm.episodes.sampler import Sampling
 from metaderm.scoring.scores import Scores
 from metaderm.store.documents import DamagedRecord, read_document, write_document
 
 FORMAT = 1
+EXTERNAL = "external"  # the preset of a method that ran in another program
+FLOORS = ("color", "clinic")
 BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "training_curve"}
 
 
@@ -26,6 +30,8 @@ class Record(Scores):
     head: tuple[str, ...]
     tail: tuple[str, ...]
     pixels: str  # a hash of the tested images' contents
+    head_pixels: str = ""  # and of those that may be trained on
+    class_sizes: dict[str, int] = {}  # images
 
     protocol: str
     split: str
@@ -36,6 +42,7 @@ class Record(Scores):
     queries: int | str
     episode_seed: int
     episodes: int
+    own_suite: bool = False  # whether the episodes came from a user's file
     suite: str  # equal for results on the same episodes, however many of them they ran
     listing: str  # the name of the episodes' table under --out
     classes: tuple[str, ...]
@@ -43,24 +50,25 @@ class Record(Scores):
 
     learner: str
     backbone: str
-    revisions: dict[str, int]
+    revisions: dict[str, int] = {}
     preset: str
-    variant: str
-    settings: dict[str, Any]
+    variant: str = ""
+    settings: dict[str, Any] = {}
+    user_files: str = ""  # a hash of the code and files that a user gave the method
     seed: int
     transductive: bool
     pretraining: str  # empty for a network trained from scratch
     saw_test_set: bool
-    parameters: int | None
-    flops: int | None
+    parameters: int | None = None
+    flops: int | None = None
 
-    device: str
-    precision: str
-    models: tuple[str, ...]  # one key for each fold
-    training_curve: list[tuple[int, float]]  # (step, mean loss since the last point) of the first fold
+    device: str = ""
+    precision: str = ""
+    models: tuple[str, ...] = ()  # one key for each fold
+    training_curve: list[tuple[int, float]] = []  # (step, mean loss since the last), of the first fold
     temperature: float | None = None  # that calibrates these probabilities; only for validation classes
-    train_seconds: float
-    test_seconds: float
+    train_seconds: float | None = None
+    test_seconds: float | None = None
 
     @property
     def sampling(self) -> Sampling:
@@ -69,6 +77,36 @@ class Record(Scores):
         return Sampling(
             self.protocol, ways, self.shots, queries, self.split, self.with_head, self.episode_seed
         )
+
+    @model_validator(mode="after")
+    def _check_arrays(self) -> Self:
+        halves = self.group_terms.get(self.episodes, [])
+        even = all(len(own) == 2 and len(own[0]) == len(own[1]) for own in self.group_terms.values())
+        if not (len(self.episode_accuracy) == self.episodes and halves and even):
+            raise ValueError("its arrays do not fit its episodes")
+        return self
+
+    @property
+    def terms_layout(self) -> tuple[int, ...]:
+        """Group terms can be subtracted only where this is equal."""
+        widths = {len(own[0]) for own in self.group_terms.values()}
+        return (*widths,) if len(widths) == 1 else (*sorted(widths), self.episodes)
+
+    @property
+    def question(self) -> str:
+        ways = ("all ways" if self.all_ways else f"{self.ways}-way") + " with the head" * self.with_head
+        return f"{'validation' if self.split == 'validation' else 'tail'} classes, {self.protocol}, {ways}"
+
+    @property
+    def is_floor(self) -> bool:
+        return self.learner in FLOORS and self.preset != EXTERNAL
+
+    @property
+    def division(self) -> str:
+        """Entries are compared only within one division."""
+        if self.is_floor:
+            return "floor"
+        return ("pretrained" if self.pretraining else "from scratch") + ", transductive" * self.transductive
 
     def summary(self) -> dict[str, Any]:
         """The record without its long arrays, as `--json` prints it."""

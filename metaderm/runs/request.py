@@ -7,7 +7,7 @@ from typing import Any
 
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
-from metaderm.data.names import some
+from metaderm.data.names import comma_text, some
 from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
 from metaderm.runs.settings import Settings, assignment
@@ -19,6 +19,7 @@ def open_dataset(
     choice: str | Dataset, data: str | Path | None, options: Mapping[str, Any]
 ) -> tuple[Dataset, tuple[str, ...]]:
     """The dataset, and the words that name it in a recorded command, with placeholders for private values."""
+    options = {name: value for name, value in options.items() if value != getattr(DataOptions, name, None)}
     if isinstance(choice, Dataset):
         if data or options:
             raise MetadermError(
@@ -28,10 +29,11 @@ def open_dataset(
     loaded = load_dataset(choice, data, **options)
     words = ["--dataset", choice] + ["--data", "DATA"] * bool(data)
     for name, value in options.items():
-        if value != getattr(DataOptions, name):
-            shown = value if isinstance(value, str) or name not in PUBLIC_OPTIONS else ",".join(value)
-            words += [f"--{name.replace('_', '-')}", shown if name in PUBLIC_OPTIONS else name.upper()]
-            del words[len(words) - (value is True) :]
+        words.append(f"--{name.replace('_', '-')}")
+        if name in PUBLIC_OPTIONS:
+            words.append(value if isinstance(value, str) else comma_text(value))
+        elif value is not True:
+            words.append(name.upper())
     return loaded, tuple(words)
 
 

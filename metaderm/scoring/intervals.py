@@ -14,6 +14,8 @@ from scipy.special import stdtrit
 from metaderm.episodes.suite import Episodes
 from metaderm.scoring.metrics import PerEpisode
 
+MIN_FREEDOM = 10
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -22,7 +24,8 @@ class Cells:
     support: np.ndarray  # [E, K, W] cell numbers
     query: np.ndarray  # [E, Q]
     classes: np.ndarray  # [N] of each cell
-    groups: np.ndarray  # [N] numbered from 0 in the dataset's order
+    groups: np.ndarray  # [N] places among the groups of all test images, so that suites on them agree
+    group_count: int
 
 
 def cells_of(episodes: Episodes, groups: np.ndarray) -> Cells:
@@ -34,8 +37,9 @@ def cells_of(episodes: Episodes, groups: np.ndarray) -> Cells:
     pairs, numbers = np.unique(groups[rows] * count + labels[rows], return_inverse=True)
     cell = np.zeros(len(labels), int)
     cell[rows] = numbers
-    renumbered = np.unique(pairs // count, return_inverse=True)[1]
-    return Cells(cell[episodes.support], cell[episodes.query], pairs % count, renumbered)
+    tested = np.unique(groups[episodes.tested])
+    places = np.searchsorted(tested, pairs // count)
+    return Cells(cell[episodes.support], cell[episodes.query], pairs % count, places, len(tested))
 
 
 def group_terms(metric: PerEpisode, episodes: Episodes, cells: Cells) -> np.ndarray:
@@ -53,7 +57,12 @@ def group_terms(metric: PerEpisode, episodes: Episodes, cells: Cells) -> np.ndar
         - supports
         * (episodes.shots / candidates).clip(max=episodes.shots / (episodes.shots + 1))[cells.classes]
     )
-    terms = np.zeros((2, cells.groups.max() + 1))
+    # A class with one group beyond the shots cannot lose it. Its episodes without a group as support have it
+    # as their only query, which would count its effect once for each shot.
+    surviving = surviving * np.where(sizes == episodes.shots + 1, sizes / 2, 1)[cells.classes]
+    # The jackknife's own factor, and the same again because it counts each pair of groups' effect twice.
+    shrinkage = (1 - 1 / sizes)[cells.classes]
+    terms = np.zeros((2, cells.group_count))
     for half in range(2 if len(episodes) > 1 else 0):
         # Folds take turns too, so each half takes whole rounds of them.
         own = np.flatnonzero(np.arange(len(episodes)) // len(episodes.folds) % 2 == half)
@@ -66,20 +75,39 @@ def group_terms(metric: PerEpisode, episodes: Episodes, cells: Cells) -> np.ndar
         effect = effect + np.bincount(cells.query[own].ravel(), metric.without[own].ravel(), total)
         effect = effect / (max(len(own), 1) * surviving)
         effect -= (np.bincount(cells.classes, effect, count) / sizes)[cells.classes]
-        terms[half] = np.bincount(cells.groups, effect * np.sqrt(1 - 1 / sizes)[cells.classes])
+        terms[half] = np.bincount(cells.groups, effect * shrinkage, cells.group_count)
     return terms
 
 
-def standard_error(values: np.ndarray, terms: np.ndarray | None = None) -> float:
-    """Of the mean of per-episode values: the usual one, or with `terms` the one over groups too."""
-    over_groups = 0 if terms is None else max(float(terms[0] @ terms[1]), 0)
-    return float(np.sqrt(values.var(ddof=1) / len(values) + over_groups)) if len(values) > 1 else np.inf
+@dataclass(frozen=True)
+class Uncertainty:
+    """The estimated variance of a mean, and that estimate's degrees of freedom. Arrays stand for several."""
+
+    variance: np.ndarray
+    freedom: np.ndarray
+
+    def __add__(self, other: "Uncertainty") -> "Uncertainty":
+        """Of independent sources (Satterthwaite, 1946)."""
+        total = self.variance + other.variance
+        noise = self.variance**2 / self.freedom + other.variance**2 / other.freedom
+        return Uncertainty(total, np.maximum(total**2 / np.maximum(noise, 1e-300), 1))
+
+    @property
+    def half_width(self) -> float:
+        """Of the 95% interval. A metric lies in 0..1, so it is at most 1."""
+        return min(1.0, float(stdtrit(self.freedom, 0.975) * np.sqrt(self.variance)))
 
 
-def degrees_of_freedom(values: np.ndarray, terms: np.ndarray | None = None) -> int:
-    return max(1, min(len(values), len(values) if terms is None else terms.shape[1]) - 1)
-
-
-def half_width(values: np.ndarray, terms: np.ndarray | None = None) -> float:
-    """Half the 95% interval's width. A metric lies in 0..1, so it is at most 1."""
-    return min(1.0, float(stdtrit(degrees_of_freedom(values, terms), 0.975)) * standard_error(values, terms))
+def uncertainty(values: np.ndarray, terms: np.ndarray | None = None) -> Uncertainty:
+    """Of the mean of values [..., E]: the usual one, or with `terms` [..., 2, G] the one over groups too."""
+    if (count := values.shape[-1]) < 2:
+        return Uncertainty(np.ones(values.shape[:-1]), np.ones(values.shape[:-1]))
+    usual = values.var(-1, ddof=1) / count
+    if terms is None:
+        return Uncertainty(usual, np.full_like(usual, count - 1))
+    products = terms[..., 0, :] * terms[..., 1, :]
+    variance = usual + products.sum(-1).clip(0)
+    # Where a few groups of small classes make up the variance, it is itself uncertain.
+    noise = usual**2 / (count - 1) + (products**2).sum(-1) / 2
+    freedom = np.maximum(variance**2 / np.maximum(noise, 1e-300), min(MIN_FREEDOM, count - 1))
+    return Uncertainty(variance, freedom)

@@ -4,11 +4,11 @@ import numpy as np
 
 from metaderm.episodes.suite import Episodes
 from metaderm.scoring import metrics
-from metaderm.scoring.intervals import cells_of, group_terms, half_width
+from metaderm.scoring.intervals import cells_of, group_terms, uncertainty
 from metaderm.scoring.metrics import PerEpisode
 from metaderm.scoring.scores import ClassScores, Interval, Scores
 
-PREFIXES = (100, 600)  # the presets' lengths, on which results are compared
+PREFIXES = (40, 100, 600)  # the presets' lengths, on which results are compared
 MAX_MATRIX_CLASSES = 200
 
 
@@ -64,7 +64,9 @@ def score_episodes(
 
 
 def _interval(metric: PerEpisode, terms: np.ndarray) -> Interval:
-    return Interval(groups=half_width(metric.values, terms), episodes=half_width(metric.values))
+    return Interval(
+        groups=uncertainty(metric.values, terms).half_width, episodes=uncertainty(metric.values).half_width
+    )
 
 
 def _class_means(classes: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -53,6 +53,17 @@ class Compute:
             torch.set_num_threads(cores)
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For many small operations. Threads gain little there, and on a busy machine they stall."""
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(cores)
+
+
 def plan_compute(device: str, precision: str = "auto") -> Compute:
     """Settle the precision for a device, which may be on another machine."""
     if precision not in PRECISIONS:

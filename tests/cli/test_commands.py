@@ -10,24 +10,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from metaderm.cli.main import main
-
 TINY = ["--shots", "1", "--episodes", "4", "--set", "size=16", "--set", "filters=[2]", "--set", "steps=2"]
 SECRET = "Zyxwv"
-
-
-@pytest.fixture
-def metaderm(monkeypatch, capsys):
-    """Runs a command and returns its stdout, or the message with which it failed."""
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["metaderm", *words])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        output = capsys.readouterr().out
-        return exit.value.code or output
-
-    return call
 
 
 @pytest.fixture

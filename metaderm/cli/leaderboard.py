@@ -1,0 +1,80 @@
+"""`metaderm leaderboard`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metaderm.cli import options
+from metaderm.cli.groups import with_option_groups
+from metaderm.data.options import DataOptions
+from metaderm.errors import MetadermError
+
+Filter = Annotated[str | None, Option(help="Show only these, with commas.")]
+
+
+@with_option_groups
+def leaderboard(
+    runs: Annotated[
+        list[Path] | None, Argument(help="Folders of records, or records. Default: runs.")
+    ] = None,
+    *,
+    form: Annotated[
+        str | None,
+        Option("--format", help="table, markdown, latex, csv or html. Default: by --out's ending."),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The file to write. Default: print.")] = None,
+    pivot: Annotated[bool, Option("--pivot", help="Methods as rows, datasets and shots as columns.")] = False,
+    baseline: Annotated[
+        str | None, Option(help="Add paired differences from the method with this label.")
+    ] = None,
+    published: Annotated[
+        list[Path] | None, Option(help="A table of more published figures. Repeatable.")
+    ] = None,
+    superseded: Annotated[
+        bool, Option("--superseded", help="Show results of earlier revisions too.")
+    ] = False,
+    plot: Annotated[Path | None, Option(help="Save accuracy against shots: png, svg or pdf.")] = None,
+    dataset: Filter = None,
+    protocol: Filter = None,
+    split: Filter = None,
+    ways: Filter = None,
+    shots: Filter = None,
+    learner: Filter = None,
+    backbone: Filter = None,
+    preset: Filter = None,
+    seed: Filter = None,
+    show_images: Annotated[
+        bool, Option("--show-images", help="Put patient images of the tail into the HTML, from --data.")
+    ] = False,
+    data: options.Data = None,
+    reading: DataOptions,
+) -> None:
+    """Rank the records in any folders, and show the audits and trainings beside them.
+
+    Example: metaderm leaderboard runs --pivot --baseline protonet --format latex
+    """
+    from metaderm.data.load import load_dataset
+    from metaderm.leaderboard.leaderboard import make_leaderboard
+    from metaderm.progress import note
+    from metaderm.reports.leaderboard import FORMATS, format_leaderboard, save_shots_plot
+    from metaderm.store.files import write_text
+
+    endings = {ending: name for name, ending in FORMATS.items()}
+    form = form or endings.get(out.suffix.lower() if out else "", "table")
+    if show_images and form != "html":
+        raise MetadermError("--show-images needs --format html.")
+    found = make_leaderboard(
+        runs or ["runs"], pivot=pivot, baseline=baseline, published=published or (), superseded=superseded,
+        dataset=dataset, protocol=protocol, split=split, ways=ways, shots=shots, learner=learner,
+        backbone=backbone, preset=preset, seed=seed,
+    )  # fmt: skip
+    names = dict.fromkeys(board.first.dataset for board in found.boards if show_images)
+    text = format_leaderboard(found, form, [load_dataset(name, data, **vars(reading)) for name in names])
+    if plot:
+        save_shots_plot(found, plot)
+    if out:
+        write_text(out, text)
+        note(f"Wrote {out}")
+    else:
+        print(text, end="")

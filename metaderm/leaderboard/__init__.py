@@ -1,0 +1,1 @@
+"""From folders of records to ranked tables. No torch."""

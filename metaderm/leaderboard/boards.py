@@ -1,0 +1,171 @@
+"""Boards: results on the same data, protocol and episodes, which alone may be ranked together."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from metaderm.data.names import some, with_caveats
+from metaderm.errors import MetadermError
+from metaderm.exhibits import Value
+from metaderm.leaderboard.collect import grouped
+from metaderm.leaderboard.labels import method_labels
+from metaderm.runs.record import Record
+from metaderm.scoring.paired import LEVEL, combined, difference, holm, mean_of, p_values, shared_ranks
+from metaderm.store.keys import content_key
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method on one board: a record for each training seed."""
+
+    label: str
+    records: list[Record]
+    rank: int | None = None  # within its division; floors have none
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def episodes(self) -> int:
+        return min(record.episodes for record in self.records)
+
+    @cached_property
+    def accuracy(self) -> Value:
+        """The mean over the seeds. The interval is over lesions and episodes, and the spread over seeds."""
+        if len(self.records) == 1:
+            return Value.within(self.first.accuracy, self.first.accuracy_interval.groups)
+        sample = combined(mean_of(self.records))
+        spread = np.std([np.mean(own.episode_accuracy[: self.episodes]) for own in self.records], ddof=1)
+        return Value.within(sample.mean, sample.uncertainty.half_width, spread=spread)
+
+    def mean(self, name: str) -> float | None:
+        values = [getattr(record, name) for record in self.records]
+        return None if None in values else sum(values) / len(values)
+
+    def minus(self, other: "Entry") -> tuple[Value, float]:
+        """The paired difference in accuracy, and its p-value."""
+        sample = difference(self.records, other.records)
+        spread = sample.uncertainty
+        return Value.within(sample.mean, spread.half_width, unit="points"), float(
+            p_values(sample.mean, spread)
+        )
+
+
+@dataclass(frozen=True)
+class Board:
+    data: str  # the dataset with its caveats, and whatever else tells it from its namesakes
+    entries: list[Entry]  # by division, the best first
+
+    @property
+    def first(self) -> Record:
+        return self.entries[0].first
+
+    @property
+    def title(self) -> str:
+        return f"{self.data}, {self.first.question}, {self.first.shots}-shot"
+
+    def find(self, baseline: str) -> Entry | None:
+        """The entry with this label, or the only one whose label has all its words."""
+        words = set(baseline.replace(",", " ").split())
+        exact = [own for own in self.entries if own.label == baseline]
+        matches = exact or [own for own in self.entries if words <= set(own.label.replace(",", " ").split())]
+        if len(matches) > 1:
+            listed = some((repr(own.label) for own in matches), 10)
+            raise MetadermError(f"--baseline {baseline} could be {listed}. Give the whole label.")
+        return matches[0] if matches else None
+
+    def differences(self, baseline: str | None) -> dict[str, Value]:
+        """From the baseline, by label. Those that hold after correction for their number are marked."""
+        if not baseline or not (base := self.find(baseline)):
+            return {}
+        found = {own.label: own.minus(base) for own in self.entries if own is not base}
+        adjusted = holm([p for _, p in found.values()])
+        return {
+            label: value.model_copy(update={"mark": "*" * bool(p < LEVEL)})
+            for (label, (value, _)), p in zip(found.items(), adjusted, strict=True)
+        }
+
+
+def _data(record: Record) -> Hashable:
+    return (
+        record.dataset,
+        record.dataset_revision,
+        record.caveats,
+        record.head,
+        record.pixels,
+        record.head_pixels,
+    )
+
+
+def _entries(records: Sequence[Record], labels: dict[str, str]) -> list[Entry]:
+    entries = []
+    for label, members in grouped(records, lambda record: labels[record.key]).items():
+        # Of two runs of one model, the longer holds the shorter.
+        longest = {own.models or own.key: own for own in sorted(members, key=lambda own: own.episodes)}
+        runs = sorted(longest.values(), key=lambda own: (own.seed, own.key))
+        if members[0].is_floor:
+            entries.append(Entry(label, [max(members, key=lambda own: (own.episodes, -own.seed))]))
+        elif not members[0].training_curve and members[0].models:  # without training, seeds change nothing
+            entries.append(Entry(label, [max(runs, key=lambda own: own.episodes)]))
+        elif len({own.seed for own in runs}) == len(runs):
+            entries.append(Entry(label, runs))
+        else:
+            entries += [Entry(f"{label}, run {own.key[:6]}", [own]) for own in runs]
+    return entries
+
+
+def _ranked(entries: list[Entry]) -> list[Entry]:
+    ranked = []
+    for division, members in sorted(
+        grouped(entries, lambda own: own.first.division).items(),
+        key=lambda item: (item[0] == "floor", item[0]),
+    ):
+        if division != "floor":
+            ranks = shared_ranks([own.records for own in members])
+            members = [replace(own, rank=rank) for own, rank in zip(members, ranks, strict=True)]
+        ranked += sorted(members, key=lambda own: (own.rank or 0, -own.accuracy.value, own.label))
+    return ranked
+
+
+def make_boards(records: Sequence[Record]) -> list[Board]:
+    labels = method_labels(records)
+    suites = grouped(records, lambda own: (_data(own), own.suite, own.terms_layout))
+    firsts = [members[0] for members in suites.values()]
+    namesakes = grouped(firsts, lambda own: (own.dataset, own.caveats, own.question))
+    boards = []
+    for members in suites.values():
+        own = members[0]
+        if all(record.is_floor for record in members) and not all(first.is_floor for first in records):
+            continue
+        others, marks = namesakes[own.dataset, own.caveats, own.question], []
+        for name in ("episode_seed", "queries"):
+            if len({getattr(other, name) for other in others}) > 1:
+                marks.append(f"{name.replace('_', ' ')} {getattr(own, name)}")
+        twins = [o for o in others if (o.episode_seed, o.queries) == (own.episode_seed, own.queries)]
+        if len({_data(other) for other in twins}) > 1:
+            marks.append(f"data {content_key(_data(own))[:6]}")
+        if (
+            own.own_suite
+            or sum((_data(o), o.shots, o.own_suite) == (_data(own), own.shots, False) for o in twins) > 1
+        ):
+            marks.append(f"suite {content_key(own.suite, own.terms_layout)[:6]}")
+        boards.append(
+            Board(with_caveats(own.dataset, [*own.caveats, *marks]), _ranked(_entries(members, labels)))
+        )
+
+    def order(board: Board) -> tuple[object, ...]:
+        own = board.first
+        return (
+            own.split,
+            own.protocol != "strict",
+            own.protocol,
+            own.with_head,
+            own.ways,
+            board.data,
+            own.shots,
+        )
+
+    return sorted(boards, key=order)

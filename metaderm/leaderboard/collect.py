@@ -1,0 +1,109 @@
+"""Reading folders of records, and choosing among them."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from metaderm.data.names import comma_list
+from metaderm.errors import MetadermError, unknown
+from metaderm.progress import note
+from metaderm.runs.record import Record, read_record
+from metaderm.runs.study import Study, read_study
+from metaderm.store.documents import DamagedRecord
+
+MAX_FILES = 50_000
+METHOD_FILTERS = ("learner", "backbone", "preset", "seed")  # the floors stay, whatever these say
+FILTERS = ("dataset", "protocol", "split", "ways", "shots", *METHOD_FILTERS)
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+@dataclass(frozen=True)
+class Collection:
+    records: list[Record]
+    studies: list[Study]
+    damaged: list[str]  # file names
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise MetadermError(f"There is no folder or record at {path}.")
+    found = [path] * path.is_file() + [
+        file
+        for file in path.rglob("*.json")
+        if not any(part[0] == "." for part in file.relative_to(path).parts)
+    ]
+    if len(found) > MAX_FILES:
+        raise MetadermError(
+            f"{path} holds more than {MAX_FILES:,} records, the limit. Name folders within it."
+        )
+    return sorted(found)
+
+
+def _read(file: Path) -> Record | Study:
+    first, second = (read_study, read_record) if file.parent.name == "studies" else (read_record, read_study)
+    try:
+        return first(file)
+    except DamagedRecord as error:
+        try:
+            return second(file)
+        except DamagedRecord:
+            raise error from None
+
+
+def collect(sources: Iterable[str | Path | Record | Study]) -> Collection:
+    """A damaged file is named and left out. One of a newer format stops everything."""
+    found: list[Record | Study] = []
+    damaged = []
+    for source in sources:
+        if isinstance(source, Record | Study):
+            found.append(source)
+            continue
+        for file in _files(Path(source).expanduser()):
+            try:
+                found.append(_read(file))
+            except DamagedRecord as error:
+                note(f"{error} It is left out.")
+                damaged.append(file.name)
+    distinct = {own.key: own for own in found}.values()  # a copy counts once
+    records = [own for own in distinct if isinstance(own, Record)]
+    return Collection(records, [own for own in distinct if isinstance(own, Study)], damaged)
+
+
+def filtered(records: list[Record], filters: Mapping[str, Any]) -> list[Record]:
+    """Each filter is a value, a sequence or a comma list."""
+    for name, given in filters.items():
+        if name not in FILTERS:
+            raise unknown("filter", name, FILTERS)
+        if given is None:
+            continue
+        wanted = set(comma_list(str(given) if isinstance(given, int) else given))
+        present = {str(getattr(record, name)) for record in records}
+        for value in sorted(wanted - present):
+            raise unknown(f"--{name} among these records:", value, present)
+        keeps_floors = name in METHOD_FILTERS
+        records = [r for r in records if str(getattr(r, name)) in wanted or (keeps_floors and r.is_floor)]
+    return records
+
+
+def _revisions(record: Record) -> dict[tuple[str, str], int]:
+    owners = {"learner": record.learner, "recipe": record.learner, "backbone": record.backbone}
+    own = {(part, owners.get(part, "")): number for part, number in record.revisions.items()}
+    return own | {("dataset", record.dataset): record.dataset_revision}
+
+
+def current(records: list[Record]) -> list[Record]:
+    """Without those whose learner, recipe, backbone or dataset has a later revision among the records."""
+    latest: dict[tuple[str, str], int] = {}
+    for record in records:
+        for part, number in _revisions(record).items():
+            latest[part] = max(number, latest.get(part, 0))
+    return [record for record in records if all(latest[part] == n for part, n in _revisions(record).items())]

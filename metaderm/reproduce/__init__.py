@@ -1,0 +1,1 @@
+"""Published experiments as lists of runs, and reruns of our own records."""

@@ -1,0 +1,66 @@
+"""About how long jobs will take here: the images that they push through a network, at its measured pace."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import torch
+
+from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.runs.embed import new_encoder
+from metaderm.runs.executors import is_finished
+from metaderm.runs.plan import Plan
+from metaderm.runs.prepare import training_path
+from metaderm.training.compute import local_compute
+
+BATCH, REPEATS = 8, 3
+FORWARD_SHARE = 1 / 3  # of the time of a forward and a backward pass
+
+
+def _step_images(plan: Plan, classes: int) -> int:
+    own = plan.method.settings
+    if "inner_steps" in own:
+        return own["inner_steps"] * own["inner_batch"]
+    if "train_queries" in own:
+        return min(own["train_ways"], classes) * (own["train_shots"] + own["train_queries"])
+    return own["batch"]
+
+
+def _test_images(plan: Plan) -> float:
+    learner, first = plan.method.learner, plan.trial.outline
+    if not isinstance(learner, AdaptiveLearner):
+        return FORWARD_SHARE * len(first.tested)
+    adapted = learner.adaptation.adapt_steps * min(learner.adaptation.adapt_batch, first.ways * first.shots)
+    return plan.method.episodes * (adapted + FORWARD_SHARE * (first.query >= 0).sum())
+
+
+@dataclass
+class Estimator:
+    paces: dict[str, float] = field(default_factory=dict)  # seconds to train on one image, by network
+    counted: set[str] = field(default_factory=set)  # trainings, which jobs may share
+
+    def _pace(self, plan: Plan) -> float:
+        if (key := plan.method.network_key) not in self.paces:
+            device, side = local_compute(plan.job.device).device, plan.method.backbone.size
+            encoder, best = new_encoder(plan.method).to(device).train(), math.inf
+            for _ in range(REPEATS):
+                started = time.perf_counter()
+                encoder(torch.rand(BATCH, 3, side, side, device=device)).sum().backward()
+                next(encoder.parameters()).grad.sum().item()  # type: ignore[union-attr]  # waits for a GPU
+                best = min(best, time.perf_counter() - started)
+            self.paces[key] = best / BATCH
+        return self.paces[key]
+
+    def seconds(self, plans: list[Plan]) -> float:
+        """Of one job, without the work that is stored or was already counted."""
+        if is_finished(plans):
+            return 0
+        images, recipe = sum(map(_test_images, plans)), plans[0].method.learner.recipe
+        for own in plans[0].preparations:
+            stored = training_path(plans[0].job.out, own.training_key).exists()
+            if recipe and not stored and own.training_key not in self.counted:
+                classes = own.dataset.table["label"].iloc[own.rows].nunique()
+                images += recipe.steps * recipe.tasks * _step_images(plans[0], classes)
+                images += FORWARD_SHARE * len(own.references)
+                self.counted.add(own.training_key)
+        return images * self._pace(plans[0])

@@ -1,0 +1,101 @@
+"""The experiments of Mahajan, Sharma and Vig (2020) as jobs."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.protocols import usable_classes
+from metaderm.episodes.sampler import Sampling
+from metaderm.runs.job import Job
+from metaderm.runs.method import resolve_method
+from metaderm.runs.record import Record
+from metaderm.runs.settings import Settings, preset_settings
+
+PROTOCOL = "mahajan2020"
+DATASETS = ("isic2018", "derm7pt", "sd198")
+SHOTS = (1, 3, 5)
+FOUR_WAY_SHOTS = (3, 5)  # on SD-198
+# Our names, and the paper's.
+LEARNERS = {"finetune": "pre-trained", "reptile": "Reptile", "protonet": "ProtoNet"}
+BACKBONES = {"plain": "plain", "p4m": "G"}
+# Each learner gets the same search: three values of the rate that trains its weights.
+SEARCHED = {"finetune": "lr", "reptile": "inner_lr", "protonet": "lr"}
+FACTORS = (1 / 3, 1, 3)
+
+Rates = dict[tuple[str, str], float]  # by learner and backbone
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One dataset's share of the paper."""
+
+    dataset: Dataset
+    words: tuple[str, ...]
+    preset: str
+    settings: Settings
+    seeds: Sequence[int]
+    out: Path
+
+    @property
+    def methods(self) -> list[tuple[str, str]]:
+        return [(learner, backbone) for backbone, learner in itertools.product(BACKBONES, LEARNERS)]
+
+    @property
+    def questions(self) -> dict[int, tuple[int, ...]]:
+        """The shots for each number of ways."""
+        return {2: SHOTS} | ({4: FOUR_WAY_SHOTS} if self.dataset.name == "sd198" else {})
+
+    def candidates(self, learner: str, backbone: str) -> list[float]:
+        method = resolve_method(learner, backbone, preset_settings(self.preset), [self.settings])
+        return [float(f"{factor * method.settings[SEARCHED[learner]]:.3g}") for factor in FACTORS]
+
+    def _job(self, learner: str, backbone: str, rate: float, seed: int, samplings: list[Sampling]) -> Job:
+        layers = self.settings, {learner: {SEARCHED[learner]: rate}}
+        described = learner, backbone, self.preset, layers, f"{SEARCHED[learner]}={rate}", seed
+        return Job(self.dataset, tuple(samplings), *described, "auto", self.out, self.words)
+
+    def search_jobs(self) -> list[Job]:
+        """On validation classes. `strict` is used, since a head class's whole test part is very large."""
+        samplings = [Sampling(shots=shots, split="validation") for shots in SHOTS]
+        return [
+            self._job(*method, rate, self.seeds[0], samplings)
+            for method in self.methods
+            for rate in self.candidates(*method)
+        ]
+
+    def test_jobs(self, rates: Rates) -> list[Job]:
+        """Each seed draws its own training, parts and episodes."""
+        return [
+            self._job(
+                *method, rates[method], seed, [Sampling(PROTOCOL, ways, k, episode_seed=seed) for k in shots]
+            )
+            for seed in self.seeds
+            for ways, shots in self.questions.items()
+            for method in self.methods
+        ]
+
+
+def validation_scores(records: Sequence[Record]) -> dict[tuple[str, str], dict[float, float]]:
+    """For each method and rate, the mean accuracy over the shots."""
+    found: dict[tuple[str, str], dict[float, list[float]]] = {}
+    for own in records:
+        rates = found.setdefault((own.learner, own.backbone), {})
+        rates.setdefault(own.settings[SEARCHED[own.learner]], []).append(own.accuracy)
+    return {
+        method: {rate: float(np.mean(own)) for rate, own in rates.items()} for method, rates in found.items()
+    }
+
+
+def best_rates(scores: Mapping[tuple[str, str], Mapping[float, float]]) -> Rates:
+    return {method: max(rates, key=rates.__getitem__) for method, rates in scores.items()}
+
+
+def lasting_classes(dataset: Dataset) -> dict[str, Any]:
+    """Options that keep the tail to the classes usable at every number of shots, if any class is not."""
+    usable = usable_classes(dataset, dataset.tail, PROTOCOL, max(SHOTS))
+    return {} if len(usable) == len(dataset.tail) else {"head": dataset.head, "tail": usable}

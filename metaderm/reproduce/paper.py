@@ -1,0 +1,162 @@
+"""`metaderm reproduce mahajan2020`: run the paper's grid on the data at hand, and test its claims."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from metaderm.data.catalog import default_folder
+from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.exhibits import Section, Table, Value
+from metaderm.leaderboard.collect import grouped
+from metaderm.progress import note
+from metaderm.reproduce.claims import judge_claims
+from metaderm.reproduce.estimate import Estimator
+from metaderm.reproduce.grid import (
+    DATASETS,
+    Grid,
+    best_rates,
+    lasting_classes,
+    validation_scores,
+)
+from metaderm.reproduce.tables import comparison_table, search_table
+from metaderm.runs.bench import listed, run_jobs
+from metaderm.runs.execution import Execution
+from metaderm.runs.request import open_dataset, out_folder, recorded_command
+from metaderm.runs.settings import Settings, sectioned
+from metaderm.runs.study import Study, write_study
+from metaderm.runs.sweep import plan_sweep
+from metaderm.store.keys import content_key
+
+PAPERS = {"mahajan2020": "Mahajan et al., 2020"}
+
+
+def reproduce_paper(
+    paper: str = "mahajan2020",
+    dataset: str | Sequence[str] = DATASETS,
+    data: str | Path | None = None,
+    *,
+    preset: str = "standard",
+    seed: int | str | Sequence[int] = (0, 1, 2),
+    settings: Settings | None = None,
+    dry_run: bool = False,
+    out: str | Path = "runs",
+    **execution: Any,
+) -> Study | Section:
+    """Search on validation classes, run the grid with each seed, and compare. A dry run lists the jobs.
+
+    `data` is a folder with a folder for each dataset, or one dataset's own. `execution` are the fields of
+    `Execution`.
+    """
+    if paper not in PAPERS:
+        raise unknown("paper", paper, PAPERS)
+    started, where, seeds, names = (
+        time.monotonic(),
+        Execution(**execution),
+        listed("seed", seed),
+        listed("dataset", dataset),
+    )
+    for own in seeds:
+        check_range("seed", own, 0, 2**32 - 1)
+    folder = Path(out).expanduser().absolute() if dry_run else out_folder(out)
+    grids, notes = _grids(names, data, preset, sectioned(settings or {}), seeds, folder)
+    reduced = preset != "paper" or bool(settings)
+    title = f"{PAPERS[paper]}, " + (
+        f"at reduced budget ({preset} preset)" if reduced else "at the paper's sizes"
+    )
+    if dry_run:
+        return _dry_run(title, grids, where, notes)
+    searched = grouped(
+        run_jobs([job for grid in grids for job in grid.search_jobs()], where), lambda r: r.dataset
+    )
+    scores = {name: validation_scores(own) for name, own in searched.items()}
+    records = run_jobs([job for g in grids for job in g.test_jobs(best_rates(scores[g.dataset.name]))], where)
+    verdicts = judge_claims(records)
+    claims = Table(
+        title="Claims",
+        columns=["dataset", "claim", "difference in accuracy", "p", "verdict"],
+        rows=[
+            [v.dataset, v.claim, v.difference, Value(value=v.p, unit="number", digits=3), v.verdict]
+            for v in verdicts
+        ],
+        notes=["Paired differences, averaged over the 2-way cells. p has Holm's correction for the claims."],
+    )
+    present, listed_seeds = [grid.dataset for grid in grids], ",".join(map(str, seeds))
+    study = Study(
+        title=title,
+        exhibits=[
+            *(comparison_table(PAPERS[paper], own, n, records) for own in grids for n in own.questions),
+            claims,
+            search_table(scores),
+        ],
+        notes=[
+            f"Percent. ± is the 95% interval over lesions and over seeds {listed_seeds}, each of which "
+            "draws its own training, parts and episodes; sd is the spread over those seeds.",
+            *["One seed cannot decide a claim."] * (len(seeds) == 1),
+            *notes,
+        ],
+        kind="reproduction",
+        key=content_key([record.key for record in records]),
+        command=recorded_command(
+            f"reproduce {paper}", [], settings, dataset=",".join(own.name for own in present),
+            data=Path(data) if data else None, preset=preset, seed=listed_seeds,
+        ),
+        dataset="+".join(own.name for own in present),
+        caveats=tuple(dict.fromkeys(caveat for own in present for caveat in own.caveats)),
+        settings={"preset": preset, "seeds": seeds} | dict(settings or {}),
+        device=records[0].device,
+        seconds=round(time.monotonic() - started, 1),
+        values={f"{own.dataset}: {own.claim}": own.difference for own in verdicts},
+    )  # fmt: skip
+    write_study(study, folder)
+    return study
+
+
+def _place(name: str, data: str | Path | None) -> Path | None:
+    return None if data is None else own if (own := Path(data).expanduser() / name).exists() else Path(data)
+
+
+def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[list[Grid], list[str]]:
+    """A grid for each dataset that can be read, and a line on each thing that is left out."""
+    grids, notes = [], []
+    for name in names:
+        if name not in DATASETS:
+            raise unknown("dataset of this paper", name, DATASETS)
+        try:
+            loaded, words = open_dataset(name, _place(name, data), {})
+        except MetadermError as error:
+            note(f"Skipping {name}. {error}")
+            found = (_place(name, data) or default_folder(name)).exists()
+            notes.append(
+                f"Skipped {name}: " + ("no complete copy could be read." if found else "it is not at hand.")
+            )
+            continue
+        if options := lasting_classes(loaded):
+            dropped = ", ".join(sorted(set(loaded.tail) - set(options["tail"])))
+            notes.append(f"{name}: too small for 5 shots, so left out at every number of shots: {dropped}.")
+            loaded, words = open_dataset(name, _place(name, data), options)
+        grids.append(Grid(loaded, words, *shared))
+    if not grids:
+        raise MetadermError(
+            f"None of {', '.join(names)} could be read. See --data, or `metaderm data fetch`."
+        )
+    return grids, notes
+
+
+def _dry_run(title: str, grids: list[Grid], where: Execution, notes: list[str]) -> Section:
+    table = Table(title="Jobs", columns=["learner", "backbone", "rate", "ways", "seed", "seconds"], rows=[])
+    estimator, total, count = Estimator(), 0.0, 0
+    for grid in grids:
+        usual = {method: grid.candidates(*method)[1] for method in grid.methods}
+        for stage, jobs in (("search", grid.search_jobs()), ("test", grid.test_jobs(usual))):
+            table.rows.append(f"{grid.dataset.title}: {stage}")
+            for plans in plan_sweep(jobs, where):
+                job, seconds = plans[0].job, estimator.seconds(plans)
+                rate = job.variant if stage == "search" else "the search's"
+                table.rows.append(
+                    [job.learner, job.backbone, rate, job.samplings[0].ways, job.seed, round(seconds)]
+                )
+                total, count = total + seconds, count + 1
+    time_text = f"{total / 3600:,.1f} hours" if total > 5400 else f"{total / 60:.0f} minutes"
+    summary = f"{count} jobs: about {time_text}, one at a time on this machine. Stored work counts as none."
+    return Section(title=title, exhibits=[table], notes=[summary, *notes])

@@ -1,0 +1,163 @@
+"""`metaderm reproduce RECORD`: run one of our results again, and compare."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from metaderm.backbones.catalog import BACKBONES
+from metaderm.data.options import DataOptions
+from metaderm.errors import MetadermError
+from metaderm.exhibits import Cell, Table, Value
+from metaderm.learners.catalog import LEARNERS
+from metaderm.runs.bench import bench
+from metaderm.runs.record import EXTERNAL, Record, read_record
+from metaderm.runs.request import PUBLIC_OPTIONS, out_folder, recorded_command
+from metaderm.runs.settings import Settings
+from metaderm.runs.study import Study, write_study
+from metaderm.scoring.paired import LEVEL, difference, p_values
+from metaderm.store.keys import content_key
+
+COMPARED = {"accuracy": "accuracy", "AUC": "auc", "balanced accuracy": "balanced_accuracy", "F1": "f1"}
+
+
+def _dataset_options(record: Record, path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The dataset's name and options from the recorded command, which is read but never run."""
+    try:
+        words = shlex.split(record.command)
+    except ValueError as error:
+        raise MetadermError(f"{path} is damaged: its command cannot be read ({error}).") from error
+    recorded = {
+        word[2:].replace("-", "_"): value
+        for word, value in zip(words, [*words[1:], ""], strict=True)
+        if word[:2] == "--"
+    }
+    given = {name: value for name, value in given.items() if value != getattr(DataOptions, name, None)}
+    for name in DataOptions.__dataclass_fields__.keys() & recorded.keys() - given.keys():
+        if name not in (*PUBLIC_OPTIONS, "skip_bad_images", "train_data"):
+            raise MetadermError(
+                f"{path} was made with --{name.replace('_', '-')}, whose value is private. Give it again."
+            )
+        given |= (
+            {name: recorded[name]}
+            if name in PUBLIC_OPTIONS
+            else {name: True}
+            if name == "skip_bad_images"
+            else {}
+        )
+    return recorded.get("dataset", record.dataset), given
+
+
+def _method(
+    record: Record, path: Path, learner: str | None, backbone: str | None, settings: Settings
+) -> dict[str, Any]:
+    if record.preset == EXTERNAL:
+        raise MetadermError(
+            f"{path} was scored from another program's predictions, so it cannot be run here."
+        )
+    built_in = {
+        "learner": record.learner in LEARNERS,
+        "backbone": record.backbone in BACKBONES or record.backbone.startswith("timm:"),
+    }
+    for kind, given in (("learner", learner), ("backbone", backbone)):
+        if not (given or built_in[kind]):
+            raise MetadermError(
+                f"{path} was made with {getattr(record, kind)}. Name that code or file with --{kind}."
+            )
+    own = {name: value for name, value in record.settings.items() if value != "FILE" and not record.is_floor}
+    if record.settings.get("weights") == "FILE" and "weights" not in settings:
+        raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")
+    return {
+        "learner": learner or record.learner,
+        "backbone": backbone or record.backbone,
+        "settings": own | dict(settings),
+    }
+
+
+def reproduce_record(
+    record: str | Path,
+    data: str | Path | None = None,
+    *,
+    learner: str | None = None,
+    backbone: str | None = None,
+    settings: Settings | None = None,
+    suite: str | Path | None = None,
+    out: str | Path = "runs",
+    **options: Any,
+) -> Study:
+    """Run a record's method with its settings, seed and episodes, in a folder of its own under `out`.
+
+    `learner`, `backbone`, `settings` and `suite` name the files that a record never does. `options` are the
+    fields of `DataOptions` and `Execution`.
+    """
+    started, path, folder = time.monotonic(), Path(record), out_folder(out)
+    old = read_record(path)
+    if old.own_suite and not suite:
+        raise MetadermError(f"{path} was tested on episodes from a file. Name it with --suite.")
+    reading = {name: options.pop(name) for name in list(options) if name in DataOptions.__dataclass_fields__}
+    name, reading = _dataset_options(old, path, reading)
+    method = _method(old, path, learner, backbone, settings or {})
+    new = bench(
+        name, data, **method, **vars(old.sampling), seed=old.seed,
+        episodes=old.episodes, preset=old.preset, suite=suite, out=folder / ".reruns" / content_key(old.key),
+        **reading, **options,
+    )[0]  # fmt: skip
+    rows: list[list[Cell] | str] = []
+    for label, field in COMPARED.items():
+        before, after = getattr(old, field), getattr(new, field)
+        rows.append(
+            [
+                label,
+                Value(value=before, digits=2),
+                Value(value=after, digits=2),
+                Value(value=after - before, unit="points", digits=2),
+            ]
+        )
+    gap, verdict = _verdict(old, new)
+    study = Study(
+        title=f"Rerun of {old.learner} with {old.backbone}: {old.dataset}, {old.question}, {old.shots}-shot",
+        exhibits=[Table(title="", columns=["score", "recorded", "now", "difference"], rows=rows)],
+        notes=[verdict, *_changes(old, new)],
+        kind="rerun",
+        key=content_key(old.key, new.key),
+        command=recorded_command("reproduce RECORD", [], data=Path(data) if data else None),
+        dataset=new.dataset,
+        caveats=new.caveats,
+        settings=new.settings,
+        seed=new.seed,
+        device=new.device,
+        seconds=round(time.monotonic() - started, 1),
+        values={"recorded": Value(value=old.accuracy), "now": Value(value=new.accuracy), "difference": gap},
+    )
+    write_study(study, folder)
+    return study
+
+
+def _verdict(old: Record, new: Record) -> tuple[Value, str]:
+    if (old.suite, old.terms_layout) != (new.suite, new.terms_layout):
+        width = (old.accuracy_interval.groups**2 + new.accuracy_interval.groups**2) ** 0.5
+        gap, how = Value.within(new.accuracy - old.accuracy, width, unit="points"), "unpaired"
+        agrees = abs(gap.value) <= width
+    elif old.episode_accuracy == new.episode_accuracy:
+        return Value.within(0, 0, unit="points"), "Reproduced exactly, in every episode."
+    else:
+        sample, how = difference([new], [old]), "paired"
+        gap = Value.within(sample.mean, sample.uncertainty.half_width, unit="points")
+        agrees = bool(p_values(sample.mean, sample.uncertainty) >= LEVEL)
+    outcome = "Reproduced within" if agrees else "Not reproduced: the accuracy differs by more than"
+    return gap, f"{outcome} the {how} 95% interval, ± {100 * ((gap.high or 0) - gap.value):.1f} points."
+
+
+def _changes(old: Record, new: Record) -> Iterator[str]:
+    if old.pixels != new.pixels or old.head_pixels not in ("", new.head_pixels):
+        then, now = (", ".join(record.caveats) or "complete" for record in (old, new))
+        yield f"This is another copy of the data (recorded: {then}; now: {now})."
+    if old.suite != new.suite:
+        yield "The episodes are not the recorded ones, since the test images, labels or groups differ."
+    if old.revisions != new.revisions:
+        yield f"The method has changed: revisions {old.revisions} then, {new.revisions} now."
+    if old.user_files != new.user_files:
+        yield "The code or files given are not the recorded ones."
+    if (old.device, old.precision) != (new.device, new.precision):
+        yield f"It ran on {old.device} in {old.precision} then, and on {new.device} in {new.precision} now."

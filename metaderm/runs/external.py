@@ -1,0 +1,77 @@
+"""`metaderm score`: a record like ours, from probabilities that another program computed."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.exchange import read_suite
+from metaderm.episodes.sampler import Sampling, count_or_word
+from metaderm.errors import MetadermError, check_range
+from metaderm.runs.pretraining import saw_test_set
+from metaderm.runs.record import EXTERNAL, Record
+from metaderm.runs.request import open_dataset, out_folder
+from metaderm.runs.trial import Trial, suite_length
+from metaderm.scoring.predictions import read_predictions
+from metaderm.store.keys import content_key
+
+EPISODES = 600
+
+
+def score_predictions(
+    predictions: str | Path,
+    dataset: str | Dataset,
+    data: str | Path | None = None,
+    *,
+    learner: str,
+    pretraining: str,
+    transductive: bool,
+    backbone: str = "",
+    suite: str | Path | None = None,
+    ways: int | str = 2,
+    shots: int = 5,
+    protocol: str = "strict",
+    split: str = "test",
+    queries: int | str | None = None,
+    with_head: bool = False,
+    episode_seed: int = 0,
+    episodes: int | None = None,
+    seed: int = 0,
+    out: str | Path = "runs",
+    **options: Any,
+) -> Record:
+    """Score a table of `episode`, `image`, `class`, `probability`, and save the record under `out`.
+
+    The episodes are those of the file `suite`, or those that the other arguments draw. `pretraining` names
+    the data behind the method's starting weights, or is "none". `options` are the fields of `DataOptions`.
+    """
+    if not (learner.strip() and pretraining.strip()):
+        raise MetadermError("Name the method with --learner, and its --pretraining: the data, or none.")
+    check_range("seed", seed, 0, 2**32 - 1)
+    sampling = Sampling(
+        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed
+    )
+    folder, (loaded, words) = out_folder(out), open_dataset(dataset, data, options)
+    count, given = EPISODES if episodes is None else episodes, None
+    if suite:
+        sampling, length, given = read_suite(Path(suite), loaded, sampling)
+        count = suite_length(episodes, length)
+    trial = Trial(loaded, sampling, count, given)
+    drawn = trial.episodes()
+    probabilities = read_predictions(Path(predictions), loaded, drawn)
+    declared = ["--pretraining", pretraining, "--transductive" if transductive else "--inductive"]
+    named = ["--learner", learner, *["--backbone", backbone] * bool(backbone), *declared, "--seed", str(seed)]
+    key = content_key(trial.key, named, probabilities)
+    corpus = "" if pretraining.strip().lower() == "none" else pretraining
+    facts = {
+        "key": key,
+        "command": shlex.join(["metaderm", "score", "PREDICTIONS", *words, *trial.arguments(), *named]),
+        "learner": learner,
+        "backbone": backbone,
+        "preset": EXTERNAL,
+        "seed": seed,
+        "transductive": transductive,
+        "pretraining": corpus,
+        "saw_test_set": saw_test_set(loaded.name, corpus),
+    }
+    return trial.save(drawn, probabilities, facts, trial.record_path(folder, learner, backbone, key))

@@ -1,0 +1,87 @@
+"""Differences between results on the same episodes, with the intervals' own method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr
+
+from metaderm.scoring.intervals import Uncertainty, uncertainty
+from metaderm.scoring.scores import Scores
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A metric in each episode [E], with its group terms [2, G]. Both are linear, so samples add up."""
+
+    values: np.ndarray
+    terms: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return uncertainty(self.values, self.terms)
+
+
+def accuracy_sample(scores: Scores, count: int) -> Sample:
+    """Of the first `count` episodes. Terms of more episodes estimate the same effects, with less pairing."""
+    length = min(own for own in scores.group_terms if own >= count)
+    return Sample(np.array(scores.episode_accuracy[:count]), np.array(scores.group_terms[length]))
+
+
+def combined(weighted: Sequence[tuple[float, Scores]], count: int | None = None) -> Sample:
+    """The weighted sum of results' accuracies, on the episodes that all of them ran."""
+    count = count or min(len(scores.episode_accuracy) for _, scores in weighted)
+    samples = [(weight, accuracy_sample(scores, count)) for weight, scores in weighted]
+    return Sample(
+        np.sum([weight * own.values for weight, own in samples], 0),
+        np.sum([weight * own.terms for weight, own in samples], 0),
+    )
+
+
+def mean_of(results: Sequence[Scores], sign: int = 1) -> list[tuple[float, Scores]]:
+    return [(sign / len(results), own) for own in results]
+
+
+def difference(first: Sequence[Scores], second: Sequence[Scores]) -> Sample:
+    """The mean of the first results, such as one method's seeds, less the mean of the second."""
+    return combined(mean_of(first) + mean_of(second, -1))
+
+
+def p_values(means: np.ndarray | float, spread: Uncertainty) -> np.ndarray:
+    """Two-sided, for true means of zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = np.where(np.abs(means) < 1e-9, 0, np.abs(means) / np.sqrt(spread.variance))
+    return np.asarray(2 * stdtr(spread.freedom, -distance))
+
+
+def holm(p: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Adjusted p-values (Holm, 1979): the chance of any false finding among them stays below the level."""
+    order = np.argsort(p)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1)
+
+
+def shared_ranks(methods: Sequence[Sequence[Scores]]) -> list[int]:
+    """One more than the number of methods that beat each, with all pairs tested together."""
+    lengths = np.array([min(len(own.episode_accuracy) for own in seeds) for seeds in methods])
+    pairs, means, p = [], [], []
+    for count in np.unique(lengths):
+        able = np.flatnonzero(lengths >= count)
+        samples = [combined(mean_of(methods[number]), count) for number in able.tolist()]
+        values, terms = np.stack([own.values for own in samples]), np.stack([own.terms for own in samples])
+        for place in np.flatnonzero(lengths[able] == count):
+            others = np.flatnonzero((lengths[able] > count) | (np.arange(len(able)) > place))
+            gaps = values[place] - values[others]
+            pairs.append(np.stack([np.full(len(others), able[place]), able[others]], 1))
+            means.append(gaps.mean(1))
+            p.append(p_values(means[-1], uncertainty(gaps, terms[place] - terms[others])))
+    both, decided = np.concatenate(pairs), holm(np.concatenate(p)) < LEVEL
+    losers = np.where(np.concatenate(means) > 0, both[:, 1], both[:, 0])[decided]
+    return (1 + np.bincount(losers, minlength=len(methods))).tolist()
