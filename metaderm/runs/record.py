@@ -72,7 +72,8 @@ class Record(Scores):
 
     @property
     def sampling(self) -> Sampling:
-        ways: Any = "all" if self.all_ways else self.ways
+        common = len(set(self.head) & set(self.classes)) if self.with_head and self.split == "test" else 0
+        ways: Any = "all" if self.all_ways else self.ways - common
         queries: Any = self.queries
         return Sampling(
             self.protocol, ways, self.shots, queries, self.split, self.with_head, self.episode_seed
