@@ -1,4 +1,8 @@
+import io
+import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +13,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from metaderm import Classifier, MetadermError
+from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
+from metaderm.classifiers.seven_point import CRITERIA
 from metaderm.scoring.calibration import best_temperature
 from metaderm.store.cache import cache_usage
 from metaderm.training.weights import load_weights, save_weights
@@ -123,3 +128,57 @@ def test_mistakes_are_explained(run, files):
     ):
         with pytest.raises(MetadermError, match=message):
             action()
+
+
+def test_a_taxonomy_model_gives_each_level(stripes, files, metaderm):
+    rows = ["even,,parity", "odd,,parity", *(f"c{n},{('even', 'odd')[n % 2]},diagnosis" for n in range(7))]
+    Path("tree.csv").write_text("\n".join(["node,parent,level", *rows]))
+    tiny = {"size": 16, "filters": [3, 4], "steps": 3, "max_class_size": 20, "duplicates": "none"}
+    train_taxonomy(
+        stripes(), taxonomy="tree.csv", backbone="plain", preset="quick", settings=tiny, out="tree"
+    )
+    words = "predict", "--model", "tree", "all/0.png"
+    (own,) = json.loads(metaderm(*words, "--json"))
+    odd = sum(own["probabilities"][name] for name in ("c1", "c3", "c5"))
+    assert own["levels"]["parity"] == pytest.approx({"even": 1 - odd, "odd": odd}, abs=1e-5)
+    assert own["distance"] < 1e-4  # it is a training image
+    table = pd.read_csv(io.StringIO(metaderm(*words, "--format", "csv")))
+    assert table["p(parity=odd)"][0] == pytest.approx(odd, abs=1e-5)
+    assert f"odd {odd:.0%}" in metaderm(*words)
+    assert "takes no support set" in metaderm(*words, "--support", "support")
+
+    Classifier("tree").save("tree.safetensors")
+    assert Classifier.load("tree.safetensors").classify("all/0.png")[0].levels == own["levels"]
+    save_weights(Path("masks.safetensors"), {}, {"kind": "segmenter"})
+    with pytest.raises(MetadermError, match="holds a segmenter"):
+        Classifier("masks.safetensors")
+
+
+def test_a_checklist_model_gives_each_criterion_and_the_score(stripes, files, metaderm):
+    dataset, rng = stripes(), np.random.default_rng(0)
+    columns = {name: rng.choice(list(own.classes), len(dataset)) for name, own in CRITERIA.items()}
+    dataset = replace(dataset, table=dataset.table.assign(**columns))
+    train_checklist(dataset, preset="quick", settings={"size": 32, "steps": 2}, out="list")
+    words = "predict", "--model", "list", "all/0.png"
+    (own,) = json.loads(metaderm(*words, "--json"))
+    assert own["tasks"].keys() == {"diagnosis", *CRITERIA}
+    table = pd.read_csv(io.StringIO(metaderm(*words, "--format", "csv"))).iloc[0]
+    found = [name for name in CRITERIA if table[f"label({name})"] in ("atypical", "irregular", "present")]
+    major = {"pigment_network", "blue_whitish_veil", "vascular_structures"}
+    assert own["score"] == table["score"] == len(found) + len(major.intersection(found))
+    assert re.search(rf"7-point score +{own['score']}\n", metaderm(*words))
+
+
+def test_pixels_fit_and_embed_as_their_files_do(run, files):
+    run()
+    chosen = files.groupby("label").head(2)
+    pixels = np.stack([np.asarray(Image.open(file)) for file in chosen.file])
+    classifier = Classifier("runs").fit_pixels(pixels, chosen.label)
+    expected = Classifier("runs").fit(list(chosen.file), list(chosen.label)).predict_proba("all")
+    np.testing.assert_array_equal(classifier.predict_proba("all"), expected)
+    second = classifier.classify(chosen.file.iloc[0])[0].nearest[1]
+    embeddings = classifier.embed(pixels)
+    assert embeddings[0] @ embeddings[int(second.image)] == pytest.approx(second.similarity, abs=1e-4)
+    assert classifier.embed(pixels[:, :, :9]).shape == embeddings.shape
+    with pytest.raises(MetadermError, match="must be uint8"):
+        classifier.embed(pixels / 255)

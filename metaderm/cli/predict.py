@@ -13,7 +13,8 @@ def predict(
     images: Annotated[list[Path] | None, Argument(help="Images, or folders of them.")] = None,
     support: Annotated[Path | None, Option(help="Labelled examples: class folders, or a table.")] = None,
     model: Annotated[
-        Path | None, Option(help="An earlier run's --out folder or record, or a file from --save.")
+        Path | None,
+        Option(help="The --out folder of bench or train, one record in it, or a file from --save."),
     ] = None,
     learner: Annotated[
         str | None, Option(help="Default: portable. With --model, chooses among its runs.")
@@ -24,38 +25,46 @@ def predict(
     assignments: options.Set = None,
     image_column: Annotated[str | None, Option(help="The support table's column of images.")] = None,
     label_column: Annotated[str | None, Option(help="The support table's column of diagnoses.")] = None,
+    group_column: Annotated[
+        str | None, Option(help="The support table's column of patients, cases or lesions, or 'none'.")
+    ] = None,
     sheet: Annotated[str | None, Option(help="The sheet of an xlsx file.")] = None,
     image_root: Annotated[Path | None, Option(help="The folder of images, if not the table's.")] = None,
     skip_bad_images: Annotated[
         bool, Option("--skip-bad-images", help="Go on without support images that are missing.")
     ] = False,
+    max_distance: Annotated[
+        float | None,
+        Option(help="Flag images farther than this from the model's own. Default: 5% false alarms."),
+    ] = None,
     save: Annotated[Path | None, Option(help="Save the fitted classifier as FILE.safetensors.")] = None,
     form: Annotated[str, Option("--format", help="table, csv or json.")] = "table",
     as_json: options.Json = False,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: options.Device = "auto",
 ) -> None:
-    """Classify new images from a few labelled ones. For research: this is not a diagnosis.
+    """Classify new images from a few labelled ones, or with a trained model. This is not a diagnosis.
+
+    An image that is unlike the support set or the training images is flagged.
 
     Example: metaderm predict --support examples/ new_images/
     """
     from metaderm.predict import DISCLAIMER, Classifier
     from metaderm.progress import note
-    from metaderm.reports.predictions import FORMATS
-    from metaderm.runs.settings import sweep
+    from metaderm.reports.predictions import FORMATS, unlike_warning
+    from metaderm.runs.settings import single
 
-    form, variants = "json" if as_json else form, list(sweep(assignments or []).values())
+    form, settings = "json" if as_json else form, single(assignments)
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
-    if not (support or model) or not (images or save) or len(variants) > 1:
-        raise MetadermError(
-            "Give --support or --model, the images to classify, and one value for each --set."
-        )
-    classifier = Classifier(model, learner=learner, backbone=backbone, settings=variants[0], device=device)
+    if not (support or model) or not (images or save):
+        raise MetadermError("Give --support or --model, and the images to classify.")
+    classifier = Classifier(model, learner=learner, backbone=backbone, settings=settings, device=device)
     if support:
         classifier.fit(
             support,
             image_column=image_column,
             label_column=label_column,
+            group_column=group_column,
             sheet=sheet,
             image_root=image_root,
             skip_bad_images=skip_bad_images,
@@ -64,6 +73,9 @@ def predict(
         classifier.save(save)
         note(f"Saved the classifier as {save}")
     if images:
-        print(FORMATS[form](classifier.classify(images)))
+        predictions = classifier.classify(images, max_distance)
+        print(FORMATS[form](predictions))
+        if form != "table" and (warning := unlike_warning(predictions)):
+            note(warning)
     if form != "table":
         note(DISCLAIMER)

@@ -18,6 +18,7 @@ from metaderm.data.load import labelled_images
 from metaderm.errors import MetadermError
 from metaderm.predict.few_shot import FewShot, applied, check_support
 from metaderm.predict.prediction import Prediction
+from metaderm.predict.unlike import MIN_GROUPS
 from metaderm.predict.whole import Whole
 from metaderm.progress import note
 from metaderm.runs.saved import FEW_SHOT_KINDS, from_file, from_run, without_head
@@ -79,19 +80,31 @@ class Classifier:
         """The fitted classifier as a torch module. Its logits are not yet divided by the temperature."""
         return self._own.model
 
-    def fit(self, images: Images, labels: Sequence[Any] | None = None, **options: Any) -> Self:
+    def fit(
+        self,
+        images: Images,
+        labels: Sequence[Any] | None = None,
+        groups: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> Self:
         """Fit a folder of class folders or a table; or image files with their `labels`.
 
+        `groups` are the files' lesions or patients, which set the threshold for unlike images.
         `options` say how a table is read, as for the dataset `custom`.
         """
         own = self._few_shot()
         if labels is None and isinstance(images, str | Path):
-            table = labelled_images(images, **options)
+            table = labelled_images(images, **{"group_column": None} | options)
         else:
             paths = [str(path) for path in _files(images)]
-            table = pd.DataFrame({"path": paths, "image": paths, "label": _texts(labels, len(paths))})
+            table = pd.DataFrame(
+                {"path": paths, "image": paths, "label": _texts(labels, len(paths)), "group": ""}
+            )
+        if groups is not None:
+            table["group"] = _texts(groups, len(table), "group")
         check_support(list(table["label"]))
-        own.fit(read_images(list(table["path"]), self.size), list(table["label"]), list(table["image"]))
+        pixels = read_images(list(table["path"]), self.size)
+        own.fit(pixels, list(table["label"]), list(table["image"]), list(table["group"]))
         if not (own.source.temperatures or own.source.method.calibrated):
             note(
                 "These probabilities are not calibrated. To calibrate a run, repeat it with "
@@ -99,10 +112,13 @@ class Classifier:
             )
         return self
 
-    def fit_pixels(self, pixels: np.ndarray, labels: Sequence[Any]) -> Self:
+    def fit_pixels(
+        self, pixels: np.ndarray, labels: Sequence[Any], groups: Sequence[Any] | None = None
+    ) -> Self:
         """Fit uint8 images [N, H, W, 3]. They are named by their positions."""
         own, names = self._few_shot(), [str(at) for at in range(len(pixels))]
-        own.fit(self._squeezed(pixels), _texts(labels, len(pixels)), names)
+        joins = names if groups is None else _texts(groups, len(pixels), "group")
+        own.fit(self._squeezed(pixels), _texts(labels, len(pixels)), names, joins)
         return self
 
     def embed(self, pixels: np.ndarray) -> np.ndarray:
@@ -118,15 +134,37 @@ class Classifier:
     def predict(self, images: Images) -> list[str]:
         return [self.classes[way] for way in self.predict_proba(images).argmax(1)]
 
-    def classify(self, images: Images) -> list[Prediction]:
-        """Each image's label and probabilities, and whatever else this kind of model can say of it."""
-        predictions = []
+    def classify(self, images: Images, max_distance: float | None = None) -> list[Prediction]:
+        """Each image's label and probabilities, whether it is unlike the model's own images, and the rest.
+
+        `max_distance` replaces the threshold on the distance to the nearest of those.
+        """
+        if max_distance is not None and not 0 <= max_distance <= 2:
+            raise MetadermError(f"--max-distance is a cosine distance, from 0 to 2, not {max_distance}.")
+        own, predictions = self._own, []
         for files, pixels in self._chunks(_files(images)):
             embeddings = self._embed(pixels)
-            probabilities = self._own.probabilities(pixels, embeddings)
-            for file, own, details in zip(files, probabilities, self._own.details(embeddings), strict=True):
-                shares = dict(zip(self.classes, own.tolist(), strict=True))
-                predictions.append(Prediction(str(file), self.classes[own.argmax()], shares, **details))
+            probabilities, details = own.probabilities(pixels, embeddings), own.details(embeddings)
+            threshold = own.reference.threshold if max_distance is None else max_distance
+            distances, reasons = own.reference.judge(pixels, embeddings, threshold)
+            predictions += [
+                Prediction(
+                    image=str(file),
+                    label=self.classes[probabilities[at].argmax()],
+                    probabilities=dict(zip(self.classes, probabilities[at].tolist(), strict=True)),
+                    unlike=bool(reasons[at]),
+                    reason=str(reasons[at]),
+                    distance=round(float(distances[at]), 6),
+                    threshold=round(threshold, 6),
+                    **details[at],
+                )
+                for at, file in enumerate(files)
+            ]
+        if max_distance is None and not own.reference.calibrated:
+            note(
+                f"With fewer than {MIN_GROUPS} groups of images to compare with, a fixed distance of "
+                f"{own.reference.threshold} decides which are unlike them."
+            )
         return predictions
 
     def save(self, path: str | Path) -> None:
@@ -179,9 +217,9 @@ def _opened(path: Path, learner: str | None, backbone: str | None, device: str) 
     return FewShot(from_file(path, learner, backbone, device))
 
 
-def _texts(labels: Sequence[Any] | None, count: int) -> list[str]:
+def _texts(labels: Sequence[Any] | None, count: int, kind: str = "label") -> list[str]:
     if labels is None or len(labels) != count:
-        raise MetadermError(f"Give one label for each of the {count} support images.")
+        raise MetadermError(f"Give one {kind} for each of the {count} support images.")
     return [str(label) for label in labels]
 
 

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import as_images
+from metaderm.data.plain_frames import plain_shares
 from metaderm.errors import MetadermError
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.solve import probabilities_of
 from metaderm.learners.task import Task, cosines
 from metaderm.predict.prediction import Neighbour
+from metaderm.predict.unlike import Reference
 from metaderm.runs.embed import embed_batches
 from metaderm.runs.saved import Saved
 from metaderm.training.compute import Compute
@@ -62,7 +64,11 @@ class FewShot:
         self.classes: list[str] = []
         self._head: nn.Module | None = None
         if support := source.facts.get("support"):
-            self._remember(support["images"], support["labels"], source.tensors["support"])
+            groups = np.array(support.get("groups", range(len(support["labels"]))))  # older files have none
+            reference = Reference(
+                source.tensors["support"].to(self.compute.device), groups, support.get("plain", {})
+            )
+            self._remember(support["images"], support["labels"], reference)
             self._build_head().load_state_dict(section(source.tensors, "fitted"))
 
     @property
@@ -72,14 +78,20 @@ class FewShot:
     def compared(self, embeddings: Tensor) -> Tensor:
         return self.source.prepared.space(embeddings)
 
-    def fit(self, pixels: np.ndarray, labels: Sequence[str], names: Sequence[str]) -> None:
-        """From uint8 images [N, size, size, 3]."""
+    def fit(
+        self, pixels: np.ndarray, labels: Sequence[str], names: Sequence[str], groups: Sequence[str]
+    ) -> None:
+        """From uint8 images [N, size, size, 3]. An image whose group is "" is a group of its own."""
         check_support(labels)
         turns = pd.Series(labels).groupby(list(labels)).cumcount()
         order = np.lexsort((np.array(labels), turns))  # classes alternate
         pixels, prepared = pixels[order], self.source.prepared
         embeddings = applied(self.encoder, pixels, self.compute)
-        self._remember([names[at] for at in order], [labels[at] for at in order], embeddings)
+        numbers = pd.factorize(pd.Series([groups[at] or at for at in order]))[
+            0
+        ]  # a file keeps no patient ids
+        reference = Reference(embeddings, numbers, plain_shares(pixels))
+        self._remember([names[at] for at in order], [labels[at] for at in order], reference)
         head = self._build_head()
         if isinstance(prepared.learner, AdaptiveLearner):
             inputs = as_images(pixels, self.compute.device) if prepared.adapts_encoder else embeddings
@@ -105,7 +117,7 @@ class FewShot:
 
     def details(self, embeddings: Tensor) -> list[dict[str, Any]]:
         """Each image's further fields of `Prediction`."""
-        similar = cosines(self.compared(embeddings), self.compared(self._embeddings))
+        similar = cosines(self.compared(embeddings), self.compared(self.reference.embeddings))
         similarities, places = similar.topk(min(NEAREST, len(self._ways)))
         return [
             {
@@ -120,8 +132,13 @@ class FewShot:
     def content(self) -> Weights:
         source = self.source
         tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fitted.")}
-        tensors |= self.head.state_dict(prefix="fitted.") | {"support": self._embeddings}
-        support = {"images": self._images, "labels": self._labels}
+        tensors |= self.head.state_dict(prefix="fitted.") | {"support": self.reference.embeddings}
+        support = {
+            "images": self._images,
+            "labels": self._labels,
+            "groups": self.reference.groups.tolist(),
+            "plain": self.reference.plain,
+        }
         facts = {"kind": "classifier", "support": support, "temperatures": source.temperatures}
         return tensors, source.facts | facts
 
@@ -134,9 +151,9 @@ class FewShot:
             )
         return self._head
 
-    def _remember(self, images: list[str], labels: list[str], embeddings: Tensor) -> None:
+    def _remember(self, images: list[str], labels: list[str], reference: Reference) -> None:
         self.classes, device = sorted(set(labels)), self.compute.device
-        self._images, self._labels, self._embeddings = images, labels, embeddings.to(device)
+        self._images, self._labels, self.reference = images, labels, reference
         self._ways = torch.tensor([self.classes.index(label) for label in labels], device=device)
 
     def _build_head(self) -> nn.Module:
@@ -144,7 +161,7 @@ class FewShot:
         if isinstance(prepared.learner, AdaptiveLearner):
             self._head = prepared.classifier(len(self.classes))
         else:
-            support = prepared.space(self._embeddings)
+            support = prepared.space(self.reference.embeddings)
             self._head = nn.Sequential(
                 prepared.space, SupportHead(prepared.learner, support, self._ways, self.classes)
             )

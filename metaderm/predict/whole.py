@@ -6,14 +6,26 @@ import numpy as np
 from torch import Tensor, nn
 
 from metaderm.classifiers.base import WholeClassifier
+from metaderm.learners.space import Space
+from metaderm.predict.unlike import Reference
 from metaderm.training.model import Model
 from metaderm.training.weights import Weights
+
+
+def head_space(classifier: WholeClassifier) -> nn.Module:
+    """The whitening with which its head begins, if it has one."""
+    return next((own for own in classifier.head.modules() if isinstance(own, Space)), nn.Identity())
 
 
 class Whole:
     def __init__(self, classifier: WholeClassifier) -> None:
         self.classifier, self.compute, self.size = classifier, classifier.compute, classifier.size
         self.classes = list(classifier.classes)
+        self.reference = Reference(
+            classifier.tensors["reference"].to(self.compute.device),
+            classifier.tensors["reference_groups"].numpy(),
+            classifier.facts.get("plain", {}),
+        )
 
     @property
     def encoder(self) -> nn.Module:
@@ -24,7 +36,7 @@ class Whole:
         return self.classifier.model
 
     def compared(self, embeddings: Tensor) -> Tensor:
-        return embeddings
+        return head_space(self.classifier)(embeddings)
 
     def probabilities(self, pixels: np.ndarray, embeddings: Tensor) -> np.ndarray:
         return self.classifier.probabilities(embeddings)

@@ -1,0 +1,69 @@
+"""Whether an image is unlike the support set or the training images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metaderm.data.groups import joined
+from metaderm.data.plain_frames import plain_frames
+from metaderm.learners.task import cosines
+
+FALSE_ALARMS = 0.05
+MIN_GROUPS = 20  # with fewer, even the largest left-out distance is passed by over 5% of new images
+FIXED_THRESHOLD = 0.28  # docs/predict.md says how it was chosen
+SAME_IMAGE = 1e-5  # a distance that only copies have
+FAR = "far"
+
+
+def nearest_distances(embeddings: Tensor, references: Tensor) -> np.ndarray:
+    """[N] the cosine distance from each of [N, D] to the nearest of [M, D]."""
+    return (1 - cosines(embeddings, references).amax(1)).clamp(min=0).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The images that a model knows.
+
+    Its embeddings are the encoder's own. Whitening and scaling to length 1 would hide how far out one lies.
+    """
+
+    embeddings: Tensor  # [M, D]
+    groups: np.ndarray  # [M]
+    plain: Mapping[str, float] = field(default_factory=dict)  # `plain_shares`; none if it is not known
+
+    @cached_property
+    def left_out_distances(self) -> np.ndarray:
+        """From one image of each group to the nearest image of another. Copies count as one group."""
+        distances = (1 - cosines(self.embeddings, self.embeddings)).cpu()
+        first_copy = (distances < SAME_IMAGE).fill_diagonal_(True).byte().argmax(1).numpy()
+        groups = joined(self.groups, np.stack([np.arange(len(first_copy)), first_copy], 1))
+        _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+        same = torch.as_tensor(numbers[firsts, None] == numbers)
+        return distances[firsts].masked_fill(same, torch.inf).amin(1).numpy()
+
+    @property
+    def calibrated(self) -> bool:
+        return len(self.left_out_distances) >= MIN_GROUPS
+
+    @property
+    def threshold(self) -> float:
+        """A new group passes the k-th smallest of G left-out distances with a chance of 1 - k / (G + 1)."""
+        if not self.calibrated:
+            return FIXED_THRESHOLD
+        return float(np.quantile(self.left_out_distances, 1 - FALSE_ALARMS, method="weibull"))
+
+    def judge(
+        self, pixels: np.ndarray, embeddings: Tensor, threshold: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[N] each image's distance, and [N] why it is unlike the references, or ""."""
+        distances = nearest_distances(embeddings, self.embeddings)
+        reasons = {
+            kind: found
+            for kind, found in plain_frames(pixels).items()
+            if self.plain.get(kind, 0) <= FALSE_ALARMS
+        } | {FAR: ~(distances <= threshold)}
+        return distances, np.select(list(reasons.values()), list(reasons), "")
