@@ -109,12 +109,9 @@ def test_matching_hides_resolution_and_compression():
     def detail(pixels):
         return np.abs(np.diff(pixels.astype(float), axis=1)).mean()
 
-    def kept(side):
-        swapped, own = in_formats_of(sharp, coarse, side), sharp.decoded(side)[:]
-        return detail(alike(swapped, 128)) / detail(alike(own, 128))
-
-    assert kept(128) < 0.6
-    assert kept(common_side([sharp, coarse], 96)) == pytest.approx(1, abs=0.15)
+    assert detail(in_formats_of(sharp, coarse, 128)) < 0.5 * detail(sharp.decoded(128)[:])
+    swapped, own = (alike(pixels, 128) for pixels in (in_formats_of(sharp, coarse, 48), sharp.decoded(48)[:]))
+    assert detail(swapped) == pytest.approx(detail(own), rel=0.1)
 
 
 def test_mistakes_are_explained(run, stripes, dataset, monkeypatch):
