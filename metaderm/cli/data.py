@@ -11,7 +11,9 @@ from metaderm.cli.groups import with_option_groups
 from metaderm.cli.options import Data, DatasetName, Json
 from metaderm.data.options import DataOptions
 
-app = typer.Typer(help="Check or download a dataset.", no_args_is_help=True)
+app = typer.Typer(
+    help="Check or download a dataset.\n\nExample: metaderm data check --dataset demo", no_args_is_help=True
+)
 
 
 @app.command()

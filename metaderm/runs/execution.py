@@ -1,27 +1,23 @@
 """The options that say where jobs run. Imports nothing heavy: `--help` reads them."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from metaderm.errors import check_range, unknown
+from metaderm.option import option
 
 EXECUTORS = ("local", "slurm", "submitit-local")
 
 
-def _option(text: str, default: Any) -> Any:
-    return field(default=default, metadata={"help": text, "rich_help_panel": "Execution"})
-
-
 @dataclass(frozen=True)
 class Execution:
-    device: str = _option("auto, cpu, cuda, cuda:N or mps.", "auto")
-    jobs: int | None = _option("Jobs at once: local processes, spread over the GPUs, or Slurm tasks.", None)
-    executor: str = _option("local, slurm, or submitit-local to try Slurm's path on this machine.", "local")
-    partition: str | None = _option("slurm: the partition.", None)
-    gpus: int = _option("slurm: GPUs for each job.", 0)
-    cpus: int = _option("slurm: cores for each job.", 2)
-    memory: int = _option("slurm: gigabytes for each job.", 8)
-    minutes: int = _option("slurm: the time limit, after which a job is requeued and resumes.", 240)
+    device: str = option("auto, cpu, cuda, cuda:N or mps.", "auto")
+    jobs: int | None = option("Jobs at once: local processes, spread over the GPUs, or Slurm tasks.", None)
+    executor: str = option("local, slurm, or submitit-local to try Slurm's path on this machine.", "local")
+    partition: str | None = option("slurm: the partition.", None)
+    gpus: int = option("slurm: GPUs for each job.", 0)
+    cpus: int = option("slurm: cores for each job.", 2)
+    memory: int = option("slurm: gigabytes for each job.", 8)
+    minutes: int = option("slurm: the time limit, after which a job is requeued and resumes.", 240)
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:

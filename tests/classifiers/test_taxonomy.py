@@ -219,3 +219,10 @@ def test_the_network_is_a_few_shot_backbone_only_where_it_has_not_seen_the_tail(
     train(out="all", settings={"steps": 1})
     with pytest.raises(MetadermError, match="trained on the test classes c1, c3, c5"):
         few_shot("all")
+
+
+def test_a_changed_setting_seed_or_taxonomy_is_a_new_training(train):
+    changes = [{}, {}, {"lr": 0.1}, {"filters": [4]}, {"max_class_size": 1}, {"levels": 1}]
+    models = [train(settings={"steps": 1} | own).models for own in changes]
+    models.append(train(settings={"steps": 1}, seed=1).models)
+    assert models[0] == models[1] and len({key for own in models for key in own}) == 6 * 3

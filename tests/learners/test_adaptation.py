@@ -118,7 +118,7 @@ def gathered(batches):
     return values[numbers.argsort()]
 
 
-CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable")]
+CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable", "clinic")]
 CASES += [
     (
         "reptile",

@@ -8,8 +8,10 @@ import torch
 from safetensors.torch import save_file
 
 from metaderm import MetadermError, bench, format_results
+from metaderm.backbones.encoder import as_images
 from metaderm.learners.catalog import LEARNERS
-from metaderm.runs.embed import embed_dataset
+from metaderm.runs.embed import embed_dataset, new_encoder
+from metaderm.runs.method import resolve_body
 from metaderm.runs.settings import sweep
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
@@ -51,7 +53,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, weights, table, kind):
     backbone, settings = KINDS[kind]
-    learners = [name for name in LEARNERS if name != "color"]
+    learners = [name for name in LEARNERS if name not in ("color", "clinic")]
     refused = {"reptile", "fomaml"} if kind in ("frozen", "table") else {"portable"}
     for learner in refused:
         with pytest.raises(MetadermError, match="frozen"):
@@ -131,3 +133,11 @@ def test_tables_of_embeddings(run, table):
     table.add_prefix("f").assign(site="arm").to_csv("text.csv")
     with pytest.raises(MetadermError, match="row 2, column 'site'"):
         run(backbone="table:text.csv")
+
+
+def test_cached_embeddings_equal_fresh_ones_whatever_was_cached_before(stripes, weights):
+    dataset, usual = stripes(images=2), {"size": 32, "weights": "weights.safetensors"}
+    for change in ({}, {"views": 4}, {"zooms": [0.5]}, {"size": 48}, {"readout": "layers"}):
+        encoder = new_encoder(resolve_body(f"timm:{TIMM}", [usual | change]))
+        fresh = encoder(as_images(dataset.pixels(encoder.backbone.size)[:])).detach()
+        np.testing.assert_allclose(embed_dataset(dataset, f"timm:{TIMM}", **usual | change), fresh, atol=1e-4)

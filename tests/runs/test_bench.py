@@ -12,9 +12,11 @@ from metaderm import MetadermError, bench, format_results, read_record
 from metaderm.runs import evaluate, prepare
 from metaderm.runs.bench import JobsFailed
 from metaderm.runs.method import resolve_method
+from metaderm.runs.prepare import Preparation
 from metaderm.runs.record import predictions_path
-from metaderm.runs.settings import assignment, preset_settings, presets, sweep
+from metaderm.runs.settings import assignment, flatten, preset_settings, presets, sweep
 from metaderm.store.cache import clear_cache
+from metaderm.training.compute import Compute
 from metaderm.training.weights import load_weights
 
 THREE = ("reptile", "protonet", "finetune")
@@ -123,6 +125,22 @@ def test_every_setting_is_in_the_key(learner):
     assert len({method.key, *changed}) == len(changed) + 1 > 20
 
 
+@pytest.mark.parametrize("learner", THREE)
+def test_every_setting_of_the_network_and_its_recipe_is_in_the_trainings_key(stripes, learner):
+    def key(**changes):
+        method = resolve_method(learner, layers=[changes])
+        return Preparation(method, dataset, np.arange(20), 0, 0, Compute()).training_key
+
+    dataset, method = stripes(), resolve_method(learner)
+    settings = flatten(method.backbone) | flatten(method.learner.recipe)
+    changed = [
+        key(**{name: other_value(own)})
+        for name, own in settings.items()
+        if name not in ("pretraining", "views", "zooms")
+    ]
+    assert len({key(), *changed}) == len(changed) + 1 > 15
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -175,7 +193,10 @@ def test_a_newer_record_is_refused_and_kept(run):
 
 def test_a_failed_job_stops_no_other(run):
     with pytest.raises(JobsFailed, match=r"finetune.*diverged") as failure:
-        run(learner="finetune,protonet", settings={"finetune.lr": 1e30, "finetune.optimizer": "sgd"})
+        run(
+            learner="finetune,protonet",
+            settings={"finetune.lr": 1e9, "finetune.weight_decay": 1e9, "finetune.optimizer": "sgd"},
+        )
     assert [record.learner for record in failure.value.records] == ["protonet", "color"]
 
 
