@@ -55,18 +55,18 @@ class CroppedAugmentation(Augmentation):
 class TaxonomyTraining(Recipe):
     name: ClassVar[str] = "taxonomy"
 
-    steps: Steps = 1000
+    steps: Steps = 500
     tasks: Count = 1
     optimizer: Literal["adam", "sgd", "rmsprop"] = "adam"  # type: ignore[assignment]
     lr: Positive = 1e-3
     schedule: Literal["cosine", "linear", "constant", "paper"] = "cosine"  # type: ignore[assignment]
-    weight_decay: NonNegative = 1.0
+    weight_decay: NonNegative = 5.0
     augmentation: Augmentation = field(default_factory=CroppedAugmentation)
     batch: Count = 128
     epochs: Annotated[int, Field(ge=0, le=10_000)] = 0  # if given, they decide the steps
     hidden: Annotated[int, Field(ge=0, le=8192)] = 0  # units between the embedding and the classes
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    ridge: Positive = 0.01  # of the whitening of frozen embeddings
+    ridge: Positive = 0.1  # of the whitening of frozen embeddings
     max_class_size: Annotated[int, Field(ge=1, le=10**9)] = 1000
     levels: Count | None = None  # report only the first so many, which lets classes merge up to the last
     duplicates: Joining = "reshots"
