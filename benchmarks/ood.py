@@ -52,9 +52,10 @@ def thumbnails(pixels: np.ndarray) -> np.ndarray:
     return np.array([Image.fromarray(own).resize((16, 16), Image.Resampling.BOX) for own in pixels])
 
 
-def few_shot_trials(subject: FewShotSubject) -> Iterator[tuple[str, list[tuple]]]:
+def few_shot_trials(subject: FewShotSubject, most: int) -> Iterator[tuple[str, list[tuple]]]:
     """Support sets of two tail classes, with queries from those classes' other groups."""
     dataset, rows, rng = subject.dataset, subject.episodes.folds[0].test, np.random.default_rng(0)
+    rows = reference_rows(dataset, rows, most)
     embeddings = subject.saved.embedder.embeddings(dataset, rows)
     pixels = thumbnails(dataset.pixels(subject.saved.method.backbone.size, rows)[:])
     table = dataset.table.iloc[rows].reset_index(drop=True)
@@ -63,6 +64,8 @@ def few_shot_trials(subject: FewShotSubject) -> Iterator[tuple[str, list[tuple]]
         for _ in range(DRAWS):
             shuffled = table.iloc[rng.permutation(len(table))].drop_duplicates("group")
             pools = [own for own in shuffled.groupby("label").groups.values() if len(own) >= shots + QUERIES]
+            if len(pools) < 2:
+                return
             pair = [rng.permutation(pools[way]) for way in rng.choice(len(pools), 2, replace=False)]
             support, query = (
                 np.concatenate([own[part] for own in pair]) for part in (slice(shots), slice(-QUERIES, None))
@@ -85,7 +88,7 @@ def whole_trials(subject: WholeSubject) -> Iterator[tuple[str, list[tuple]]]:
     )
 
 
-def flags(subject: FewShotSubject | WholeSubject, file: str, count: int) -> list[list[str]]:
+def flags(subject: FewShotSubject | WholeSubject, file: str, count: int, most: int) -> list[list[str]]:
     few_shot = isinstance(subject, FewShotSubject)
     own = FewShot(subject.saved) if few_shot else Whole(subject.classifier)
     strangers = [x_rays(file, "test", count, own.size), blanks(own.size)]
@@ -95,7 +98,7 @@ def flags(subject: FewShotSubject | WholeSubject, file: str, count: int) -> list
     lines = [
         ["", "false alarms", f"{count} X-rays", "by distance alone", "blank frames", "by distance alone"]
     ]
-    for title, trials in few_shot_trials(subject) if few_shot else whole_trials(subject):
+    for title, trials in few_shot_trials(subject, most) if few_shot else whole_trials(subject):
         rates = []
         for reference, *queries in trials:
             threshold = reference.threshold
@@ -139,9 +142,11 @@ def main() -> None:
     parser.add_argument("job", choices=["flags", "threshold", "speed"])
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--x-rays", type=int, default=40)
+    parser.add_argument("--tail-images", type=int, default=1000, help="at most, for a few-shot run")
     arguments = parser.parse_args()
     job = {"flags": flags, "threshold": threshold, "speed": speed}[arguments.job]
     extras = () if job is speed else (arguments.paths.pop(0), arguments.x_rays)
+    extras += (arguments.tail_images,) * (job is flags)
     for model in arguments.paths:
         subject = open_subject(model)
         print(f"{subject.title}\n{aligned(job(subject, *extras))}\n", flush=True)

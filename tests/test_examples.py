@@ -1,0 +1,129 @@
+"""Every command and Python example in the docs and in `--help`, run in order on small data."""
+
+import dataclasses
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+from PIL import Image
+from typer.main import get_command
+
+from metaderm.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_episodes": 3, "adapt_steps": 1, "inner_steps": 1}
+AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "train_shots": 4}
+# These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
+ELSEWHERE = re.compile(r"data fetch|--executor|--jobs|derm7pt|--preset paper")
+STEP = re.compile(
+    r"^```python\n(?P<code>.*?)^```|^(?: {4})?metaderm (?P<command>(?!ships|uses)(?:\\\n|[^\n])+)",
+    re.M | re.S,
+)
+ISIC = {"nv": 16, "mel": 14, "bkl": 14, "bcc": 14, "akiec": 12, "vasc": 12, "df": 12}
+CLINIC = {"acne": 16, "eczema": 15, "nevus": 14, "keloid": 13, "melanoma": 9, "wart": 8}
+
+
+def commands(group=None, words=()):
+    group = group or get_command(app)
+    yield words, group
+    for name, command in getattr(group, "commands", {}).items():
+        yield from commands(command, (*words, name))
+
+
+def _photographs(folder, counts, rng):
+    """A table of images of a dark spot on skin, each with its mask."""
+    folder.mkdir(parents=True)
+    labels, spot = np.repeat(list(counts), list(counts.values())), np.hypot(*np.mgrid[-20:20, -20:20]) < 9
+    names = [f"ISIC_{number:07}" for number in range(len(labels))]
+    for name in names:
+        texture = rng.integers(60, size=(10, 10, 1)).repeat(4, 0).repeat(4, 1)
+        pixels = rng.integers(20, size=3) + texture + np.where(spot[..., None], 40, [170, 130, 110])
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{name}.jpg")
+        if "isic" in str(folder.parent.name):
+            Image.fromarray(spot).save(folder / f"{name}_segmentation.png")
+    people = {"sex": ["male", "female"], "age": range(20, 80), "localization": ["back", "face"]}
+    return pd.DataFrame(
+        {"image": names, "label": labels} | {key: rng.choice(own, len(names)) for key, own in people.items()}
+    )
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("examples"), np.random.default_rng(0)
+    isic = _photographs(root / "DATA/isic2018/images", ISIC, rng).rename(
+        columns={"image": "image_id", "label": "dx"}
+    )
+    isic.assign(lesion_id=isic.index, dataset=isic.index % 2).to_csv(
+        root / "DATA/isic2018/HAM10000_metadata.csv"
+    )
+    atlas = _photographs(root / "DATA/fitzpatrick17k/images", CLINIC, rng).rename(
+        columns={"image": "md5hash"}
+    )
+    partition = np.where(atlas["label"] == "melanoma", "malignant melanoma", "inflammatory")
+    atlas.assign(fitzpatrick_scale=1 + atlas.index % 3, nine_partition_label=partition).to_csv(
+        root / "DATA/fitzpatrick17k/fitzpatrick17k.csv"
+    )
+    clinic = _photographs(root / "clinic/photos", CLINIC, rng)
+    clinic = clinic.assign(image="photos/" + clinic["image"] + ".jpg", patient=clinic.index)
+    clinic.to_excel(root / "clinic/labels.xlsx", index=False)
+    for label, own in clinic.groupby("label"):
+        for folder, image in zip(["new_images", *[f"examples/{label}"] * 3], own["image"], strict=False):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / "clinic" / image, root / folder)
+    return root
+
+
+@pytest.fixture
+def follow(files, metaderm, monkeypatch):
+    """Runs a text's examples, with short trainings and small random networks in place of pretrained ones."""
+    shutil.copytree(files, ".", dirs_exist_ok=True)
+    monkeypatch.setenv("METADERM_DATA", str(Path("DATA").absolute()))
+    create = timm.create_model
+
+    def shrunk(component, **values):
+        return dataclasses.replace(
+            component, **values | {k: min(values[k], AT_MOST[k]) for k in values.keys() & AT_MOST}
+        )
+
+    def untrained(name, pretrained=False, img_size=None, **options):
+        return create(name if "features_only" in options else "test_convnext", **options)
+
+    monkeypatch.setattr("metaderm.runs.settings.replace", shrunk)
+    monkeypatch.setattr(timm, "create_model", untrained)
+
+    def follow(text):
+        namespace = {"__name__": __name__}
+        for step in STEP.finditer(text):
+            if step["code"] and text[step.end() :].lstrip().startswith("Saved as `mine.py`"):
+                Path("mine.py").write_text(step["code"])
+            elif step["code"]:
+                exec(step["code"], namespace)
+            else:
+                words = shlex.split(step["command"].replace("\\\n", " "), comments=True)
+                outcome = metaderm(*words, *["--help"] * bool(ELSEWHERE.search(step["command"])))
+                assert isinstance(outcome, str) and not outcome.startswith("Error"), (words, outcome)
+
+    return follow
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if STEP.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_a_pages_examples_run(follow, page):
+    follow(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("words", "command"), commands(), ids=lambda own: " ".join(own) if isinstance(own, tuple) else ""
+)
+def test_each_help_has_an_example_with_real_options(metaderm, words, command):
+    examples = " ".join(command.help.partition("Example: ")[2].split()).split("; ")
+    assert examples[-1].startswith(" ".join(["metaderm", *words]))
+    for example in examples:
+        assert "Usage:" in metaderm(*shlex.split(example)[1:], "--help")
