@@ -17,10 +17,10 @@ import torch.nn.functional as F
 from scipy import stats
 
 from metaderm import Dataset, train_checklist
-from metaderm.classifiers.checklist_recipe import focal_loss
-from metaderm.classifiers.checklist_tasks import choose_tasks
-from metaderm.classifiers.gated_network import GatedNetwork
-from metaderm.classifiers.seven_point import CRITERIA, seven_point_score
+from metaderm.classifiers.checklist.network import GatedNetwork
+from metaderm.classifiers.checklist.recipe import focal_loss
+from metaderm.classifiers.checklist.seven_point import CRITERIA, seven_point_score
+from metaderm.classifiers.checklist.tasks import choose_tasks
 from metaderm.data.tables import read_table
 from metaderm.exhibits import HeatMap
 from metaderm.runs.allocator import keep_freed_memory

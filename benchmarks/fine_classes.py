@@ -14,7 +14,7 @@ import pandas as pd
 import metaderm
 from metaderm.classifiers.files import held_out_path
 from metaderm.classifiers.folds import components
-from metaderm.classifiers.taxonomy import taxonomy_for
+from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.exhibits import Table, Value
 from metaderm.reports.tables import as_text
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from metaderm.audits.odin import Probe
-from metaderm.audits.ood import OodSettings
-from metaderm.audits.ood_cases import make_case
+from metaderm.audits.ood.audit import OodSettings
+from metaderm.audits.ood.cases import make_case
+from metaderm.audits.ood.odin import Probe
+from metaderm.audits.ood.subset_scan import Background, scan_images
 from metaderm.audits.subject import FewShotSubject, WholeSubject, open_subject
-from metaderm.audits.subset_scan import Background, scan_images
 from metaderm.backbones.encoder import as_images
 from metaderm.data.images import squeeze
 from metaderm.data.plain_frames import plain_shares

@@ -56,7 +56,7 @@ FAULTS = {
         "runs/test_backbone_kinds.py",
     ),
     "a taxonomy model's key without its recipe": (
-        "classifiers/train_taxonomy.py",
+        "classifiers/taxonomy/train.py",
         "recipe.revision, keyed(recipe),",
         "recipe.revision,",
         "classifiers/test_taxonomy.py",

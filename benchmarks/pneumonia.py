@@ -12,12 +12,12 @@ from types import SimpleNamespace
 import numpy as np
 
 import metaderm
-from metaderm.audits.perturbations import Severities, perturbed
-from metaderm.audits.robustness import SUMMARY
-from metaderm.audits.robustness_grids import whole_grid
-from metaderm.classifiers.taxonomy import taxonomy_for
-from metaderm.classifiers.taxonomy_model import TaxonomyClassifier, describe
-from metaderm.classifiers.taxonomy_recipe import WHOLE_NETWORK, TaxonomyTraining
+from metaderm.audits.robustness.audit import SUMMARY
+from metaderm.audits.robustness.grids import whole_grid
+from metaderm.audits.robustness.perturbations import Severities, perturbed
+from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
+from metaderm.classifiers.taxonomy.recipe import WHOLE_NETWORK, TaxonomyTraining
+from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.exhibits import Table, Value
 from metaderm.progress import note
 from metaderm.reports.tables import as_text

@@ -21,13 +21,13 @@ from skimage.color import rgb2lab
 
 import metaderm
 from metaderm.audits.attributes import Bins
-from metaderm.audits.breakdown import LEVEL, accuracy_interval
-from metaderm.audits.gap import gap_p_value
-from metaderm.audits.healthy_skin import SIZE, Scene
-from metaderm.audits.ita import TONES, angle, cielab, tone_names, typical
-from metaderm.audits.skin_colour import skin_colours
-from metaderm.audits.tone_distribution import agreement
-from metaderm.audits.tones import MIN_GROUPS, TYPES, column_types, outliner_for, type_columns
+from metaderm.audits.skin_tone.breakdown import LEVEL, accuracy_interval
+from metaderm.audits.skin_tone.colour import skin_colours
+from metaderm.audits.skin_tone.distribution import agreement
+from metaderm.audits.skin_tone.gap import gap_p_value
+from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
+from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
+from metaderm.audits.skin_tone.tones import MIN_GROUPS, TYPES, column_types, outliner_for, type_columns
 from metaderm.data.pictures import Pictures
 from metaderm.exhibits import Section
 from metaderm.progress import progress
@@ -78,8 +78,8 @@ def scales(folder: str) -> None:
 
 
 def errors(folder: str, model: Path) -> None:
-    from metaderm.audits.segmenter import split_rows
-    from metaderm.audits.segmenter_model import open_segmenter
+    from metaderm.audits.skin_tone.segmenter import open_segmenter
+    from metaderm.audits.skin_tone.train_segmenter import split_rows
 
     dataset, segmenter = metaderm.load_dataset("isic2018", folder), open_segmenter(model)
     rows = split_rows(dataset, "test", segmenter.recipe.duplicates)[1]

@@ -56,7 +56,11 @@ class Duplicates:
 
 
 def find_duplicates(
-    dataset: Dataset, features: np.ndarray | None = None, backbone: str = BACKBONE, size: int = SIZE
+    dataset: Dataset,
+    features: np.ndarray | None = None,
+    backbone: str = BACKBONE,
+    size: int = SIZE,
+    device: str = "auto",
 ) -> Duplicates:
     """Join the dataset's groups further. `features` [N, D] stand in for the pretrained backbone's."""
     if not 2 <= len(dataset) <= MAX_IMAGES:
@@ -66,7 +70,7 @@ def find_duplicates(
     if features is None:
         from metaderm.runs.embed import embed_dataset
 
-        features = embed_dataset(dataset, backbone, size=size)
+        features = embed_dataset(dataset, backbone, device, size=size)
     if features.ndim != 2 or len(features) != len(dataset) or not np.isfinite(features).all():
         raise MetadermError(
             f"The features must be finite, with one row for each of the {len(dataset):,} images."

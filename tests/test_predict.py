@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
-from metaderm.classifiers.seven_point import CRITERIA
+from metaderm.classifiers.checklist.seven_point import CRITERIA
 from metaderm.scoring.calibration import best_temperature
 from metaderm.store.cache import cache_usage
 from metaderm.training.weights import load_weights, save_weights

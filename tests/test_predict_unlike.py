@@ -19,7 +19,7 @@ def test_left_out_distances_skip_the_own_group_and_copies():
     points[12] = points[0]
     distances, groups = cdist(points, points, "cosine"), np.append(np.arange(12) // 3, 0)
     expected = [distances[first][groups != groups[first]].min() for first in range(0, 12, 3)]
-    reference = Reference(torch.tensor(points), np.arange(13) // 3)
+    reference = Reference(torch.tensor(points), np.arange(13) // 3, {})
     np.testing.assert_allclose(reference.left_out_distances, expected)
 
 
@@ -29,15 +29,15 @@ def test_five_percent_of_new_groups_are_flagged(count):
     rates = []
     for _ in range(150):
         lesions = 1 + torch.randn(count + 50, 1, 16) + 0.05 * torch.randn(count + 50, 2, 16)
-        reference = Reference(lesions[:count].flatten(0, 1), np.arange(count).repeat(2))
+        reference = Reference(lesions[:count].flatten(0, 1), np.arange(count).repeat(2), {})
         rates.append(nearest_distances(lesions[count:, 0], reference.embeddings) > reference.threshold)
     assert np.mean(rates) == pytest.approx(0.05, abs=0.015)
 
 
 def test_fewer_than_twenty_groups_get_the_fixed_threshold():
     points = torch.randn(38, 8)
-    assert Reference(points, np.arange(38) // 2).threshold == FIXED_THRESHOLD
-    assert Reference(points, np.arange(38) % 20).threshold != FIXED_THRESHOLD
+    assert Reference(points, np.arange(38) // 2, {}).threshold == FIXED_THRESHOLD
+    assert Reference(points, np.arange(38) % 20, {}).threshold != FIXED_THRESHOLD
 
 
 def test_noise_and_uneven_light_do_not_hide_a_blank_frame():

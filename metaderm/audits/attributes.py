@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from metaderm.audits.tones import UNKNOWN, column_types, tone_order, type_columns
+from metaderm.audits.skin_tone.tones import UNKNOWN, column_types, tone_order, type_columns
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import folded
 from metaderm.errors import MetadermError, unknown

@@ -51,6 +51,10 @@ class FewShotSubject:
         return self.record.key
 
     @property
+    def command(self) -> str:
+        return self.record.command
+
+    @property
     def title(self) -> str:
         own = self.record
         return f"{own.learner} with {own.backbone}, {own.ways}-way {own.shots}-shot, on {self.dataset.title}"
@@ -84,6 +88,10 @@ class WholeSubject:
     @property
     def key(self) -> str:
         return self.study.key
+
+    @property
+    def command(self) -> str:
+        return self.study.command
 
     @property
     def title(self) -> str:

@@ -11,7 +11,7 @@ from torch import nn
 from metaderm.backbones.base import Backbone
 from metaderm.classifiers.files import model_file, open_classifier
 from metaderm.classifiers.lookup import find_training
-from metaderm.classifiers.taxonomy_model import TaxonomyClassifier
+from metaderm.classifiers.taxonomy.model import TaxonomyClassifier
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import counted, folded, some
 from metaderm.episodes.split import Fold

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.data.dataset import Dataset
+from metaderm.data.plain_frames import plain_shares
 from metaderm.episodes.protocols import group_numbers
 from metaderm.runs.prepare import reference_rows
 from metaderm.training.compute import Compute
@@ -83,4 +84,5 @@ class WholeClassifier:
         }
         labels = sorted(set(dataset.table["label"].iloc[rows]))
         seen = {"trained_on": {dataset.name: labels}, "images": dataset.hashes[rows].tolist()}
-        return self.tensors | remembered, self.facts | seen
+        plain = plain_shares(dataset.pixels(self.size, chosen)[:])
+        return self.tensors | remembered, self.facts | seen | {"plain": plain}

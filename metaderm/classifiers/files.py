@@ -18,8 +18,8 @@ from metaderm.training.compute import local_compute
 from metaderm.training.weights import Weights, build_once, load_weights
 
 KINDS = {
-    "taxonomy": "metaderm.classifiers.taxonomy_model:TaxonomyClassifier",
-    "checklist": "metaderm.classifiers.checklist_model:ChecklistClassifier",
+    "taxonomy": "metaderm.classifiers.taxonomy.model:TaxonomyClassifier",
+    "checklist": "metaderm.classifiers.checklist.model:ChecklistClassifier",
 }
 
 

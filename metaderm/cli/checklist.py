@@ -38,7 +38,7 @@ def checklist(
 
     Example: metaderm train checklist --dataset demo --out gated
     """
-    from metaderm.classifiers.train_checklist import train_checklist
+    from metaderm.classifiers.checklist.train import train_checklist
     from metaderm.runs.settings import single
 
     study = train_checklist(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from metaderm.cli.groups import with_option_groups
-from metaderm.cli.options import Data, DatasetName, Json
+from metaderm.cli.options import Data, DatasetName, Device, Json, Out
 from metaderm.data.options import DataOptions
 
 
@@ -19,9 +19,8 @@ def duplicates(
     data: Data = None,
     backbone: Annotated[str | None, typer.Option(help="A pretrained network. Default: ResNet-18.")] = None,
     size: Annotated[int | None, typer.Option(help="Its input size. Default: 160.")] = None,
-    out: Annotated[Path, typer.Option(help="The folder for groups.csv and the contact sheet.")] = Path(
-        "runs"
-    ),
+    device: Device = "auto",
+    out: Out = Path("runs"),
     as_json: Json = False,
 ) -> None:
     """Find copies and re-shot lesions. Pass the groups.csv that it writes to bench --groups.
@@ -36,7 +35,9 @@ def duplicates(
 
     loaded = load_dataset(dataset, data, **asdict(options))
     out_folder(out)
-    found = find_duplicates(loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size)
+    found = find_duplicates(
+        loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size, device=device
+    )
     groups, sheet = save_duplicates(loaded, found, out)
     facts = {"dataset": loaded.name, "caveats": loaded.caveats} | found.summary()
     print(json.dumps(facts, indent=2) if as_json else summary_text(loaded, found))

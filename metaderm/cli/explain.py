@@ -22,7 +22,7 @@ def explain(
         Path | None,
         Option(help="The --out folder of bench or train, a record in it, or a file from predict --save."),
     ] = None,
-    support: Annotated[Path | None, Option(help="Labelled examples: class folders, or a table.")] = None,
+    support: options.Support = None,
     by: Annotated[
         str,
         Option(help="Colours the t-SNE map: class or attributes, with commas. For images: class or folder."),
@@ -45,7 +45,7 @@ def explain(
 
     Example: metaderm train taxonomy --dataset demo --out tree; metaderm explain --model tree
     """
-    from metaderm.audits.explain import explain
+    from metaderm.audits.explain.explain import explain
     from metaderm.exhibits import Table, Value
     from metaderm.predict import DISCLAIMER
     from metaderm.progress import note
@@ -53,11 +53,10 @@ def explain(
     from metaderm.reports.tables import as_text
     from metaderm.runs.settings import single
 
-    changed = {name: value for name, value in vars(reading).items() if value != getattr(DataOptions, name)}
     found = explain(
         model, images or None, support=support, by=by, of_class=of_class, dataset=dataset, data=data,
         learner=learner, backbone=backbone, settings=single(assignments), seed=seed, device=device, out=out,
-        **changed,
+        **vars(reading),
     )  # fmt: skip
     pictures = save_pictures(found, out)
     if found.study:

@@ -65,8 +65,7 @@ def main() -> None:
     except (MetadermError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "memory" not in str(
-            error
-        ):  # torch has no class for it on a CPU
+        # On a CPU, torch has no class for it.
+        if isinstance(error, RuntimeError) and "memory" not in str(error):
             raise
         sys.exit("Error: out of memory. Use a smaller size or batch, fewer episodes or fewer --jobs.")

@@ -37,7 +37,7 @@ def ood(
 
     Example: metaderm audit ood --model runs --learner protonet
     """
-    from metaderm.audits.ood import audit_ood
+    from metaderm.audits.ood.audit import audit_ood
     from metaderm.runs.settings import single
 
     study = audit_ood(

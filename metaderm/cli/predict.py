@@ -11,7 +11,7 @@ from metaderm.errors import MetadermError, unknown
 
 def predict(
     images: Annotated[list[Path] | None, Argument(help="Images, or folders of them.")] = None,
-    support: Annotated[Path | None, Option(help="Labelled examples: class folders, or a table.")] = None,
+    support: options.Support = None,
     model: Annotated[
         Path | None,
         Option(help="The --out folder of bench or train, one record in it, or a file from --save."),

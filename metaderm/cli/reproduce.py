@@ -8,7 +8,7 @@ from typer import Argument, Option
 from metaderm.cli import options
 from metaderm.cli.groups import with_option_groups
 from metaderm.cli.show import show_study
-from metaderm.data.options import DataOptions
+from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
 from metaderm.runs.execution import Execution
 
@@ -52,7 +52,7 @@ def reproduce(
 
     for_paper = {"dataset": dataset, "preset": preset, "seed": seed, "dry_run": dry_run or None}
     for_record = {"learner": learner, "backbone": backbone, "suite": suite}
-    for_record |= {name: own for name, own in vars(reading).items() if own != getattr(DataOptions, name)}
+    for_record |= changed(vars(reading))
     is_record = what.endswith(".json") or Path(what).is_file()
     own, other = (for_record, for_paper) if is_record else (for_paper, for_record)
     for name in (name for name, value in other.items() if value is not None):

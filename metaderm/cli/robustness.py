@@ -37,7 +37,7 @@ def robustness(
 
     Example: metaderm audit robustness --model runs --learner protonet --perturbation blur,noise
     """
-    from metaderm.audits.robustness import audit_robustness
+    from metaderm.audits.robustness.audit import audit_robustness
     from metaderm.runs.settings import single
 
     study = audit_robustness(

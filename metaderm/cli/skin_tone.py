@@ -40,16 +40,15 @@ def skin_tone(
 
     Example: metaderm audit skin-tone --dataset demo --out tones
     """
-    from metaderm.audits.skin_tone import TABLE, audit_skin_tone
+    from metaderm.audits.skin_tone.audit import TABLE, audit_skin_tone
     from metaderm.exhibits import Chart
     from metaderm.progress import note
     from metaderm.reports.charts import save_picture
     from metaderm.runs.settings import single
 
-    given = {name: value for name, value in vars(reading).items() if value != getattr(DataOptions, name)}
     study = audit_skin_tone(
         dataset, data, model=model, learner=learner, backbone=backbone, by=by, segmenter=segmenter,
-        settings=single(assignments), device=device, out=out, **given,
+        settings=single(assignments), device=device, out=out, **vars(reading),
     )  # fmt: skip
     show_study(study, out, as_json)
     folder, saved = out.expanduser(), [TABLE]
@@ -84,7 +83,7 @@ def segmenter(
 
     Example: metaderm train segmenter --dataset demo --out outlines
     """
-    from metaderm.audits.segmenter import train_segmenter
+    from metaderm.audits.skin_tone.train_segmenter import train_segmenter
     from metaderm.runs.settings import single
 
     study = train_segmenter(

@@ -38,7 +38,7 @@ def taxonomy(
 
     Example: metaderm train taxonomy --dataset demo --out tree
     """
-    from metaderm.classifiers.train_taxonomy import train_taxonomy
+    from metaderm.classifiers.taxonomy.train import train_taxonomy
     from metaderm.runs.settings import single
 
     study = train_taxonomy(

@@ -14,7 +14,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
 from metaderm.data.images import bad_images
 from metaderm.data.names import counted, printable
-from metaderm.data.options import READ_BY, DataOptions
+from metaderm.data.options import READ_BY, DataOptions, changed
 from metaderm.data.selection import select
 from metaderm.data.source import ORIGIN, Source
 from metaderm.errors import MetadermError, unknown
@@ -56,10 +56,7 @@ def data_options(**options: Any) -> DataOptions:
 def inspect_dataset(name: str, data: str | Path | None, options: DataOptions) -> Assembly:
     """The dataset of the usable images, and what is wrong with the others."""
     for option, reader in READ_BY.items():
-        if getattr(options, option) != getattr(DataOptions, option) and reader not in (
-            name,
-            options.train_on,
-        ):
+        if option in changed(vars(options)) and reader not in (name, options.train_on):
             note(f"--{option.replace('_', '-')} is for --dataset {reader}, and has no effect on {name}.")
     if not options.train_on:
         return assemble(_read_source(name, data, options), options)

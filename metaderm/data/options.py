@@ -2,8 +2,10 @@
 
 # ruff: noqa: RUF009 - `option` returns a dataclass field
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from metaderm.errors import MetadermError, unknown
 from metaderm.option import option
@@ -49,3 +51,8 @@ class DataOptions:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise unknown(f"--{name}", getattr(self, name), choices)
+
+
+def changed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not at their defaults."""
+    return {name: value for name, value in options.items() if value != getattr(DataOptions, name, None)}

@@ -93,10 +93,10 @@ def numbers(cells: pd.Series) -> np.ndarray:
     return np.asarray(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), float)
 
 
-def counts(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
-    """A column of whole numbers from 0 up."""
+def whole_numbers(table: pd.DataFrame, column: str, path: Path, least: int = 0) -> np.ndarray:
+    """A column of them, however a spreadsheet wrote them: 3 for '3.0'."""
     values = numbers(table[column])
-    whole = (values >= 0) & (values < 1e9) & (values == np.floor(values))
+    whole = (values >= least) & (values < 1e9) & (values == np.floor(values))
     refuse_rows(table, ~whole, path, f"{column} is {{{column}!r}}, not a whole number")
     return values.astype(int)
 

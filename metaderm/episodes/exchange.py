@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import counts, read_table, refuse_rows
+from metaderm.data.tables import read_table, refuse_rows, whole_numbers
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.sampler import Sampling, sample_episodes
@@ -70,7 +70,7 @@ def _checked_rows(path: Path, dataset: Dataset, protocol: str) -> pd.DataFrame:
         differs = table["label"].str.casefold() != pd.Series(labels, table.index).str.casefold()
         refuse_rows(table, differs, path, "the dataset does not label {image} as {label}")
     table = table.assign(
-        episode=counts(table, "episode", path), row=rows, label=labels, support=role == "support",
+        episode=whole_numbers(table, "episode", path), row=rows, label=labels, support=role == "support",
         group=group_numbers(dataset)[rows],
     )  # fmt: skip
     refuse_rows(table, table.duplicated(["episode", "row"]), path, "episode {episode} has {image} twice")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from metaderm.data.names import folded
-from metaderm.data.tables import counts, numbers, read_table, refuse_rows
+from metaderm.data.tables import numbers, read_table, refuse_rows, whole_numbers
 from metaderm.runs.record import Record
 
 PROVIDED = Path(__file__).with_name("published.csv")
@@ -54,5 +54,5 @@ def _read(path: Path) -> list[Published]:
         fine = ((percent > 1) & (percent <= 100)) | ((table[name] == "") & (name == "auc"))
         refuse_rows(table, ~fine, path, f"{name} must be in percent, such as 82.1, not {{{name}!r}}")
         shares.append([None if np.isnan(own) else float(own) / 100 for own in percent])
-    sizes = [counts(table, name, path).tolist() for name in ("ways", "shots")]
+    sizes = [whole_numbers(table, name, path).tolist() for name in ("ways", "shots")]
     return [Published(*row) for row in zip(*(table[name] for name in TEXTS), *sizes, *shares, strict=True)]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import as_images
+from metaderm.data.dataset import Dataset
 from metaderm.data.plain_frames import plain_shares
 from metaderm.errors import MetadermError
 from metaderm.learners.adaptive import AdaptiveLearner
@@ -64,10 +65,8 @@ class FewShot:
         self.classes: list[str] = []
         self._head: nn.Module | None = None
         if support := source.facts.get("support"):
-            groups = np.array(support.get("groups", range(len(support["labels"]))))  # older files have none
-            reference = Reference(
-                source.tensors["support"].to(self.compute.device), groups, support.get("plain", {})
-            )
+            embeddings = source.tensors["support"].to(self.compute.device)
+            reference = Reference(embeddings, np.array(support["groups"]), support["plain"])
             self._remember(support["images"], support["labels"], reference)
             self._build_head().load_state_dict(section(source.tensors, "fitted"))
 
@@ -87,9 +86,8 @@ class FewShot:
         order = np.lexsort((np.array(labels), turns))  # classes alternate
         pixels, prepared = pixels[order], self.source.prepared
         embeddings = applied(self.encoder, pixels, self.compute)
-        numbers = pd.factorize(pd.Series([groups[at] or at for at in order]))[
-            0
-        ]  # a file keeps no patient ids
+        # Numbered, so that a saved file holds no patient ids.
+        numbers = pd.factorize(pd.Series([groups[at] or at for at in order]))[0]
         reference = Reference(embeddings, numbers, plain_shares(pixels))
         self._remember([names[at] for at in order], [labels[at] for at in order], reference)
         head = self._build_head()
@@ -97,6 +95,12 @@ class FewShot:
             inputs = as_images(pixels, self.compute.device) if prepared.adapts_encoder else embeddings
             state = prepared.learner.fit(head, inputs[None], self._ways, prepared.moments(len(self.classes)))
             head.load_state_dict({name: tensor[0] for name, tensor in state.items()}, strict=False)
+
+    def fit_rows(self, dataset: Dataset, rows: np.ndarray) -> None:
+        table = dataset.table.iloc[rows]
+        self.fit(
+            dataset.pixels(self.size, rows)[:], *(list(table[own]) for own in ("label", "image", "group"))
+        )
 
     @property
     def model(self) -> Model:

@@ -17,9 +17,7 @@ class Prediction:
     image: str
     label: str
     probabilities: dict[str, float]
-    unlike: (
-        bool  # whether it is unlike the support set or the training images, so that the label means little
-    )
+    unlike: bool  # the support set or the training images, so that the label means little
     reason: str  # why: far, blank or no skin colour
     distance: float  # the cosine distance to the nearest of those images
     threshold: float  # beyond which it is far

@@ -1,7 +1,7 @@
 """Whether an image is unlike the support set or the training images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +15,14 @@ from metaderm.learners.task import cosines
 FALSE_ALARMS = 0.05
 MIN_GROUPS = 20  # with fewer, even the largest left-out distance is passed by over 5% of new images
 FIXED_THRESHOLD = 0.28  # docs/predict.md says how it was chosen
-SAME_IMAGE = 1e-5  # a distance that only copies have
+SAME_IMAGE = 1e-9  # a distance that only copies have
 FAR = "far"
 
 
 def nearest_distances(embeddings: Tensor, references: Tensor) -> np.ndarray:
     """[N] the cosine distance from each of [N, D] to the nearest of [M, D]."""
-    return (1 - cosines(embeddings, references).amax(1)).clamp(min=0).cpu().numpy()
+    # Doubles, since a barely trained network's embeddings are nearly parallel.
+    return (1 - cosines(embeddings.cpu().double(), references.cpu().double()).amax(1)).clamp(min=0).numpy()
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,13 @@ class Reference:
 
     embeddings: Tensor  # [M, D]
     groups: np.ndarray  # [M]
-    plain: Mapping[str, float] = field(default_factory=dict)  # `plain_shares`; none if it is not known
+    plain: Mapping[str, float]  # their `plain_shares`
 
     @cached_property
     def left_out_distances(self) -> np.ndarray:
         """From one image of each group to the nearest image of another. Copies count as one group."""
-        distances = (1 - cosines(self.embeddings, self.embeddings)).cpu()
+        embeddings = self.embeddings.cpu().double()
+        distances = 1 - cosines(embeddings, embeddings)
         first_copy = (distances < SAME_IMAGE).fill_diagonal_(True).byte().argmax(1).numpy()
         groups = joined(self.groups, np.stack([np.arange(len(first_copy)), first_copy], 1))
         _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
@@ -62,8 +64,6 @@ class Reference:
         """[N] each image's distance, and [N] why it is unlike the references, or ""."""
         distances = nearest_distances(embeddings, self.embeddings)
         reasons = {
-            kind: found
-            for kind, found in plain_frames(pixels).items()
-            if self.plain.get(kind, 0) <= FALSE_ALARMS
+            kind: found for kind, found in plain_frames(pixels).items() if self.plain[kind] <= FALSE_ALARMS
         } | {FAR: ~(distances <= threshold)}
         return distances, np.select(list(reasons.values()), list(reasons), "")

@@ -12,11 +12,6 @@ from metaderm.training.model import Model
 from metaderm.training.weights import Weights
 
 
-def head_space(classifier: WholeClassifier) -> nn.Module:
-    """The whitening with which its head begins, if it has one."""
-    return next((own for own in classifier.head.modules() if isinstance(own, Space)), nn.Identity())
-
-
 class Whole:
     def __init__(self, classifier: WholeClassifier) -> None:
         self.classifier, self.compute, self.size = classifier, classifier.compute, classifier.size
@@ -24,7 +19,7 @@ class Whole:
         self.reference = Reference(
             classifier.tensors["reference"].to(self.compute.device),
             classifier.tensors["reference_groups"].numpy(),
-            classifier.facts.get("plain", {}),
+            classifier.facts["plain"],
         )
 
     @property
@@ -36,7 +31,9 @@ class Whole:
         return self.classifier.model
 
     def compared(self, embeddings: Tensor) -> Tensor:
-        return head_space(self.classifier)(embeddings)
+        """After the whitening with which its head begins, if it has one."""
+        spaces = (own for own in self.classifier.head.modules() if isinstance(own, Space))
+        return next(spaces, nn.Identity())(embeddings)
 
     def probabilities(self, pixels: np.ndarray, embeddings: Tensor) -> np.ndarray:
         return self.classifier.probabilities(embeddings)

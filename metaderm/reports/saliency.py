@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import ExifTags, Image
 
-from metaderm.audits.explanation import Explanation, Overlay
-from metaderm.audits.saliency import METHODS
+from metaderm.audits.explain.explanation import Explanation, Overlay
+from metaderm.audits.explain.saliency import METHODS
 from metaderm.data.images import read_image, stored_size
 from metaderm.data.names import printable
 from metaderm.progress import progress

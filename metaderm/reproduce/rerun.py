@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.catalog import BACKBONES
-from metaderm.data.options import DataOptions
+from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
 from metaderm.exhibits import Cell, Table, Value
 from metaderm.learners.catalog import LEARNERS
@@ -33,19 +33,14 @@ def _dataset_options(record: Record, path: Path, given: dict[str, Any]) -> tuple
         for word, value in zip(words, [*words[1:], ""], strict=True)
         if word[:2] == "--"
     }
-    given = {name: value for name, value in given.items() if value != getattr(DataOptions, name, None)}
+    given = changed(given)
     for name in DataOptions.__dataclass_fields__.keys() & recorded.keys() - given.keys():
         if name not in (*PUBLIC_OPTIONS, "skip_bad_images", "train_data"):
             raise MetadermError(
                 f"{path} was made with --{name.replace('_', '-')}, whose value is private. Give it again."
             )
-        given |= (
-            {name: recorded[name]}
-            if name in PUBLIC_OPTIONS
-            else {name: True}
-            if name == "skip_bad_images"
-            else {}
-        )
+        if name != "train_data":
+            given[name] = recorded[name] if name in PUBLIC_OPTIONS else True
     return recorded.get("dataset", record.dataset), given
 
 

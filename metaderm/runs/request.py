@@ -8,7 +8,7 @@ from typing import Any
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
 from metaderm.data.names import comma_text, some
-from metaderm.data.options import DataOptions
+from metaderm.data.options import changed
 from metaderm.errors import MetadermError
 from metaderm.runs.settings import Settings, assignment
 
@@ -19,7 +19,7 @@ def open_dataset(
     choice: str | Dataset, data: str | Path | None, options: Mapping[str, Any]
 ) -> tuple[Dataset, tuple[str, ...]]:
     """The dataset, and the words that name it in a recorded command, with placeholders for private values."""
-    options = {name: value for name, value in options.items() if value != getattr(DataOptions, name, None)}
+    options = changed(options)
     if isinstance(choice, Dataset):
         if data or options:
             raise MetadermError(

@@ -17,6 +17,7 @@ class Study(Section):
     key: str  # of everything that decides it
     version: str = metaderm.__version__
     command: str
+    made_with: str = ""  # the command of the model that it examines
     dataset: str
     caveats: tuple[str, ...]
     settings: dict[str, Any]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import folded
-from metaderm.data.tables import counts, numbers, read_table, refuse_rows
+from metaderm.data.tables import numbers, read_table, refuse_rows, whole_numbers
 from metaderm.episodes.exchange import image_rows
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
@@ -34,7 +34,7 @@ def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.nda
     table = read_table(path, ("episode", "image", "class", "probability"))
     if table.empty:
         raise MetadermError(f"{path} holds no predictions.")
-    values, episode = numbers(table["probability"]), counts(table, "episode", path)
+    values, episode = numbers(table["probability"]), whole_numbers(table, "episode", path)
     refuse_rows(
         table, ~((values >= 0) & (values <= 1)), path, "{probability!r} is not a probability from 0 to 1"
     )

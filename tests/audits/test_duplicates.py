@@ -6,8 +6,7 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from metaderm import Dataset, load_dataset
-from metaderm.audits import duplicates
+from metaderm import Dataset, duplicates, load_dataset
 from metaderm.cli import audit
 from metaderm.duplicates import find_duplicates
 

@@ -15,8 +15,8 @@ from metaderm import (
     train_checklist,
     train_taxonomy,
 )
-from metaderm.audits.explain_dataset import unseen_images
-from metaderm.audits.explanation import Overlay
+from metaderm.audits.explain.explanation import Overlay
+from metaderm.audits.explain.own_dataset import unseen_images
 from metaderm.audits.subject import open_subject
 from metaderm.cli.main import main
 from metaderm.predict.few_shot import FewShot

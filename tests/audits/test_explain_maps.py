@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from metaderm.audits.attributes import Bins
-from metaderm.audits.embedding_map import attribute_colours, colour_names, layout, neighbour_table
-from metaderm.audits.lesion_share import centred, centred_blob, measure_shares, share_inside
-from metaderm.audits.saliency import saliency, with_random_weights
+from metaderm.audits.explain.embedding_map import attribute_colours, colour_names, layout, neighbour_table
+from metaderm.audits.explain.lesion_share import centred, centred_blob, measure_shares, share_inside
+from metaderm.audits.explain.saliency import saliency, with_random_weights
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.convnet import P4M, Plain
 from metaderm.backbones.encoder import Encoder, as_images

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 from metaderm import Dataset, MetadermError, audit_ood, load_dataset, read_study, train_taxonomy
-from metaderm.audits.formats import alike, common_side, in_formats_of
-from metaderm.audits.odin import Probe, confidence
-from metaderm.audits.ood_cases import make_case
+from metaderm.audits.ood.cases import make_case
+from metaderm.audits.ood.formats import alike, common_side, in_formats_of
+from metaderm.audits.ood.odin import Probe, confidence
 from metaderm.audits.subject import open_subject
 from metaderm.backbones.encoder import as_images
 from metaderm.scoring import bootstrap
@@ -116,7 +116,7 @@ def test_matching_hides_resolution_and_compression():
 
 def test_mistakes_are_explained(run, stripes, dataset, monkeypatch):
     run(dataset)
-    monkeypatch.setattr("metaderm.audits.ood.MAX_ACTIVATION_BYTES", 50_000)
+    monkeypatch.setattr("metaderm.audits.ood.audit.MAX_ACTIVATION_BYTES", 50_000)
     for options, message in (
         ({"unknown": "c9"}, "Unknown class 'c9'"),
         ({"unknown": "c0"}, "has learned from c0"),

@@ -6,8 +6,8 @@ import torch
 from scipy.stats import entropy
 from sklearn.metrics import roc_curve
 
-from metaderm.audits.ood_exhibits import false_positive_rate
-from metaderm.audits.subset_scan import Background, PValues, scan_group, scan_images
+from metaderm.audits.ood.exhibits import false_positive_rate
+from metaderm.audits.ood.subset_scan import Background, PValues, scan_group, scan_images
 
 
 def subsets(count):

@@ -6,8 +6,8 @@ import torch
 from scipy import ndimage
 
 from metaderm import MetadermError, audit_robustness, train_taxonomy
-from metaderm.audits import perturbations
-from metaderm.audits.perturbations import PERTURBATIONS, perturbed
+from metaderm.audits.robustness import perturbations
+from metaderm.audits.robustness.perturbations import PERTURBATIONS, perturbed
 from metaderm.backbones.encoder import Encoder
 
 

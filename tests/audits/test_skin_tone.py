@@ -6,10 +6,10 @@ from skimage.color import rgb2lab
 from typer.testing import CliRunner
 
 from metaderm import Dataset, MetadermError, audit_skin_tone, read_study, train_segmenter
-from metaderm.audits.healthy_skin import SIZE, Scene
-from metaderm.audits.ita import TONES, angle, cielab, tone_names, typical
-from metaderm.audits.segmenter import split_rows
-from metaderm.audits.tones import skin_tones, tone_order
+from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
+from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
+from metaderm.audits.skin_tone.tones import skin_tones, tone_order
+from metaderm.audits.skin_tone.train_segmenter import split_rows
 from metaderm.cli.main import app
 
 SKINS = [(246, 222, 205), (215, 170, 140), (160, 110, 75), (95, 62, 42), (58, 42, 34)]

@@ -7,9 +7,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.skin_tone import simulated
 from metaderm import audit_skin_tone
 from metaderm.audits.attributes import Bins, attribute_bins
-from metaderm.audits.breakdown import accuracy_interval, break_down
-from metaderm.audits.gap import gap_p_value
-from metaderm.audits.outcomes import outcomes_from
+from metaderm.audits.skin_tone.breakdown import accuracy_interval, break_down
+from metaderm.audits.skin_tone.gap import gap_p_value
+from metaderm.audits.skin_tone.outcomes import outcomes_from
 
 
 @pytest.fixture

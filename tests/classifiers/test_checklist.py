@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from metaderm import Dataset, MetadermError, read_study, train_checklist
 from metaderm.audits.subject import open_subject
-from metaderm.classifiers.checklist_parts import choose_parts
-from metaderm.classifiers.checklist_tasks import as_binary, choose_tasks
-from metaderm.classifiers.seven_point import seven_point_score
+from metaderm.classifiers.checklist.parts import choose_parts
+from metaderm.classifiers.checklist.seven_point import seven_point_score
+from metaderm.classifiers.checklist.tasks import as_binary, choose_tasks
 from metaderm.cli.main import app
 
 TINY = {"size": 16, "steps": 2, "per_label": 2, "duplicates": "none"}

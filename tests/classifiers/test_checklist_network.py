@@ -3,8 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from metaderm.classifiers.checklist_recipe import ChecklistTraining, focal_loss, label_pool
-from metaderm.classifiers.gated_network import GatedNetwork
+from metaderm.classifiers.checklist.network import GatedNetwork
+from metaderm.classifiers.checklist.recipe import ChecklistTraining, focal_loss, label_pool
 from metaderm.training.batches import Batches, TrainingSet
 from metaderm.training.recipe import trainable
 
@@ -32,7 +32,7 @@ def as_in_the_paper(network, images):
 
 @pytest.mark.parametrize("at_a_time", [3, 4])
 def test_grouped_columns_equal_a_loop_over_tasks_in_logits_and_gradients(at_a_time, monkeypatch):
-    monkeypatch.setattr("metaderm.classifiers.gated_network.CPU_SLICE_PIXELS", at_a_time * 64 * 64)
+    monkeypatch.setattr("metaderm.classifiers.checklist.network.CPU_SLICE_PIXELS", at_a_time * 64 * 64)
     torch.manual_seed(0)
     network, images = GatedNetwork(CLASSES, dropout=0).double(), torch.rand(4, 3, 64, 64).double()
     for reading in network.encoder.readings:

@@ -10,9 +10,9 @@ from sklearn import metrics
 from metaderm import Dataset, MetadermError, bench, train_taxonomy
 from metaderm.classifiers.files import model_file, open_classifier
 from metaderm.classifiers.folds import components, deal_folds
-from metaderm.classifiers.taxonomy import PROVIDED, Taxonomy, read_taxonomy, taxonomy_for
-from metaderm.classifiers.taxonomy_recipe import PRESETS, CroppedAugmentation, TaxonomyTraining
-from metaderm.classifiers.taxonomy_scores import SENSITIVITIES, specificities
+from metaderm.classifiers.taxonomy.recipe import PRESETS, CroppedAugmentation, TaxonomyTraining
+from metaderm.classifiers.taxonomy.scores import SENSITIVITIES, specificities
+from metaderm.classifiers.taxonomy.tree import PROVIDED, Taxonomy, read_taxonomy, taxonomy_for
 from metaderm.data.sources import derm7pt, isic2018
 from metaderm.runs.settings import configure
 

@@ -14,10 +14,9 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
-    whole_numbers,
     with_files,
 )
-from metaderm.data.tables import read_table
+from metaderm.data.tables import read_table, whole_numbers
 from metaderm.errors import MetadermError
 
 HEAD = (
@@ -65,7 +64,7 @@ def read(place: Path, options: DataOptions) -> Source:
     path = only(found, "Derm7pt's meta.csv")
     meta = read_table(path, ("case_num", "diagnosis", *_COLUMNS.values()), _ATTRIBUTES)
     require_filled(meta, "case_num", path, unique=True)
-    numbers = whole_numbers(meta, "case_num", path).astype(int)
+    numbers = pd.Series(whole_numbers(meta, "case_num", path), meta.index)
     cases = meta[[name for name in _ATTRIBUTES if name in meta]].assign(
         label=known_values(meta, "diagnosis", HEAD + TAIL + UNUSED, path),
         group=numbers.map("case-{:04d}".format),
@@ -113,7 +112,7 @@ def _parts(folder: Path, rows: pd.Series) -> pd.Series:
         path = folder / name
         listed = read_table(path, ("indexes",))
         require_filled(listed, "indexes", path)
-        for line, index in whole_numbers(listed, "indexes", path).astype(int).items():
+        for line, index in zip(listed.index, whole_numbers(listed, "indexes", path).tolist(), strict=True):
             if parts.setdefault(index, part) != part:
                 raise MetadermError(f"{path}, row {line}: {index} is also in the {parts[index]} part.")
     if absent := sorted(set(rows) - parts.keys()):

@@ -12,7 +12,7 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
-    whole_numbers,
+    skin_types,
     with_files,
 )
 from metaderm.data.tables import read_table
@@ -53,7 +53,7 @@ def read(place: Path, options: DataOptions) -> Source:
     table = rows[[name for name in _ATTRIBUTES if name in rows]]
     table = table.assign(id=rows["md5hash"].str.lower(), label=rows["label"].str.lower())
     for scale in table.columns.intersection(["fitzpatrick_scale", "fitzpatrick_centaur"]):
-        table[scale] = whole_numbers(table, scale, path)
+        table[scale] = skin_types(table, scale, path)
     if "url" in rows:
         table["source"] = rows["url"].str.extract(r"//(?:www\.)?([^/]+)", expand=False).fillna("")
 

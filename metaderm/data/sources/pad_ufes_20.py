@@ -12,7 +12,7 @@ from metaderm.data.sources.published import (
     missing_files,
     not_found,
     require_filled,
-    whole_numbers,
+    skin_types,
     with_files,
 )
 from metaderm.data.tables import attribute_name, read_table
@@ -36,7 +36,7 @@ def read(place: Path, options: DataOptions) -> Source:
         group=rows["patient_id"].str.upper(),  # a lesion id is unique only within its patient
     )
     if "fitzpatrick_scale" in table:
-        table["fitzpatrick_scale"] = whole_numbers(table, "fitzpatrick_scale", path)
+        table["fitzpatrick_scale"] = skin_types(table, "fitzpatrick_scale", path)
     images = images_by_stem(files_under(path.parent, place))
     table = with_files(table, [images.pop(name.lower(), None) for name in table["id"]], place)
     return Source(

@@ -10,6 +10,7 @@ from metaderm.data.catalog import how_to_get
 from metaderm.data.folders import is_image, list_files, stem
 from metaderm.data.names import folded
 from metaderm.data.source import ORIGIN
+from metaderm.data.tables import whole_numbers
 from metaderm.errors import MetadermError
 
 
@@ -66,15 +67,11 @@ def require_filled(table: pd.DataFrame, column: str, path: Path, unique: bool = 
         raise MetadermError(f"{path}, row {row}: {column} {table.at[row, column]!r} is listed twice.")
 
 
-def whole_numbers(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
-    """The column as plain digits, however a spreadsheet wrote them: '3' for '3.0'. Empty cells stay empty."""
-    plain = {"": ""}
-    for row, cell in table[column][table[column] != ""].drop_duplicates().items():
-        number = float(pd.to_numeric(folded(cell).replace(",", "."), errors="coerce"))
-        if not number.is_integer() or abs(number) > 1e9:
-            raise MetadermError(f"{path}, row {row}: {column} is {cell!r}, not a whole number.")
-        plain[cell] = str(int(number))
-    return table[column].map(plain)
+def skin_types(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    """The column as plain digits, with -1 for unknown. Empty cells stay empty."""
+    filled = table[table[column] != ""]
+    digits = pd.Series(whole_numbers(filled, column, path, least=-1), filled.index).astype(str)
+    return digits.reindex(table.index, fill_value="")
 
 
 def known_values(table: pd.DataFrame, column: str, known: Collection[str], path: Path) -> pd.Series:

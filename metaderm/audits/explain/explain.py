@@ -1,0 +1,130 @@
+"""`metaderm explain`: saliency maps and a t-SNE map, of a user's images or of a model's own dataset."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaderm.audits.attributes import Bins
+from metaderm.audits.explain.embedding_map import MIN_POINTS, colour_names, layout, map_chart
+from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay, check_count, chosen_class
+from metaderm.audits.explain.own_dataset import explain_dataset
+from metaderm.audits.explain.saliency import saliency
+from metaderm.audits.subject import open_subject
+from metaderm.data.dataset import Dataset
+from metaderm.data.folders import image_files
+from metaderm.data.images import read_images
+from metaderm.data.names import comma_list, some
+from metaderm.data.options import changed
+from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.predict.classifier import Classifier, Images
+from metaderm.progress import progress
+from metaderm.runs.request import out_folder, recorded_command
+from metaderm.runs.settings import Settings, configured, flatten
+from metaderm.store.keys import content_key
+
+MAX_IMAGES = 1000  # of a user's own, since each gets a picture
+OWN_COLOURINGS = ("class", "folder")
+SUPPORT_OPTIONS = {"image_column", "label_column", "group_column", "sheet", "image_root", "skip_bad_images"}
+
+
+def explain(
+    model: str | Path | Classifier | None = None,
+    images: Images | None = None,
+    *,
+    support: str | Path | None = None,
+    by: str | Sequence[str] = "class",
+    of_class: str | None = None,
+    dataset: str | Dataset | None = None,
+    data: str | Path | None = None,
+    learner: str | None = None,
+    backbone: str | None = None,
+    settings: Settings | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: str | Path = "runs",
+    **options: Any,
+) -> Explanation:
+    """Explain a model on `images`, or without them on its own dataset, which also saves a study.
+
+    The arguments are those of `metaderm explain`; with `images`, `model` may be a fitted `Classifier`.
+    `options` are the fields of `DataOptions`, for the dataset or for a table of support images.
+    """
+    check_range("seed", seed, 0, 2**32 - 1)
+    colourings, folder, settings = comma_list(by) or ["class"], out_folder(out), settings or {}
+    if images is None:
+        if support or not isinstance(model, str | Path) or Path(model).suffix == ".safetensors":
+            raise MetadermError(
+                "Name the images to explain. Or, to examine a model's own dataset, give as --model the "
+                "--out folder of bench or train, and no --support."
+            )
+        chosen = configured(Explaining(), "explain", settings)
+        subject = open_subject(model, dataset, data, options, learner, backbone, device)
+        named = {"by": ",".join(colourings), "class": of_class, "seed": seed}
+        command = recorded_command("explain", subject.words, settings, **named)
+        return explain_dataset(subject, colourings, of_class, chosen, seed, command, folder)
+    options = changed(options)
+    given = options | {name: own for name, own in (("dataset", dataset), ("data", data)) if own is not None}
+    if unused := sorted(given.keys() - (SUPPORT_OPTIONS if support else set())):
+        raise MetadermError(
+            f"{some('--' + name.replace('_', '-') for name in unused)} cannot apply to the named images. "
+            "Leave out one or the other."
+        )
+    for name in set(colourings) - set(OWN_COLOURINGS):
+        raise unknown("--by for named images:", name, OWN_COLOURINGS)
+    files = image_files([images] if isinstance(images, str | Path) else images)
+    if not 0 < len(files) <= MAX_IMAGES:
+        raise MetadermError(f"Name from 1 to {MAX_IMAGES:,} images to explain, not {len(files):,}.")
+    if model is None and not support:
+        raise MetadermError("Give --model or --support, as for `metaderm predict`.")
+    # Without a model, other settings than our own are the pretrained network's, as for `predict`.
+    theirs = {
+        name: own for name, own in settings.items() if model is None and name not in flatten(Explaining())
+    }
+    chosen = configured(Explaining(), "explain", {name: settings[name] for name in settings.keys() - theirs})
+    if not isinstance(model, Classifier):
+        model = Classifier(model, learner=learner, backbone=backbone, settings=theirs, device=device)
+    if support:
+        model.fit(support, **options)
+    return _explain_files(model, files, colourings, of_class, chosen, seed)
+
+
+def _explain_files(
+    classifier: Classifier,
+    files: list[Path],
+    by: list[str],
+    of_class: str | None,
+    chosen: Explaining,
+    seed: int,
+) -> Explanation:
+    model = classifier.model
+    check_count(len(files), model.size, "Name fewer.")
+    asked = chosen_class(model, of_class, len(files))
+    pixels, probabilities = read_images(files, model.size), classifier.predict_proba(files)
+    predicted = probabilities.argmax(1)
+    with progress("Saliency", len(files), unit="image") as bar:
+        found = saliency(model, pixels, predicted if asked is None else asked, chosen.windowed, bar.update)
+    overlays = [
+        Overlay(
+            str(file),
+            str(file.absolute()),
+            model.classes[way],
+            {method: maps[place] for method, maps in found.maps.items()},
+            float(probabilities[place, way]),
+        )
+        for place, (file, way) in enumerate(zip(files, found.explained, strict=True))
+    ]
+    charts = {}
+    if len(files) >= MIN_POINTS:
+        points = layout(classifier.embed(pixels), chosen.perplexity, seed)
+        columns = {
+            "class": ("predicted class", np.array(model.classes, object)[predicted]),
+            "folder": ("folder", [file.absolute().parent.name for file in files]),
+        }
+        for name in by:
+            title, names = columns[name]
+            colours = colour_names(Bins(title, np.array(names, str)))
+            charts[name] = map_chart(points, colours, title, f"{len(files):,} images")
+    key = content_key([str(file) for file in files], probabilities.round(4), by, of_class, chosen, seed)
+    return Explanation(f"explain-images-{key[:12]}", overlays, charts)

@@ -1,0 +1,1 @@
+"""Images that a model should not judge."""

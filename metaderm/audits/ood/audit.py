@@ -1,0 +1,194 @@
+"""`metaderm audit ood`: can a model tell the images that it should not judge? (Kim et al., 2021)"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from metaderm.audits.ood.cases import MIN_GROUPS, Case, make_case
+from metaderm.audits.ood.detectors import Detectors, choose_scan
+from metaderm.audits.ood.exhibits import Results, Scores, control_table, group_table
+from metaderm.audits.ood.formats import QUALITY, alike, common_side, in_formats_of, reduced_side
+from metaderm.audits.ood.odin import Probe, Reading
+from metaderm.audits.skin_tone.tones import skin_tones, tone_order
+from metaderm.audits.subject import open_subject
+from metaderm.bounds import Positive, Share, Side
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import comma_list, comma_text, some
+from metaderm.errors import MetadermError, check_range
+from metaderm.exhibits import Exhibit, Table
+from metaderm.runs.request import open_dataset, out_folder, recorded_command
+from metaderm.runs.settings import Settings, configured, shareable
+from metaderm.runs.study import Study, write_study
+from metaderm.store.keys import content_key
+
+REVISION = 1
+MAX_ACTIVATION_BYTES = 256 << 20  # of the background, and of each reading of the test images
+STEP_IMAGES = 16  # of the background, on which ODIN's step is chosen
+
+Images = Annotated[int, Field(ge=MIN_GROUPS, le=5000)]
+
+
+@dataclass(frozen=True)
+class OodSettings:
+    background: Images = 500
+    images: Images = 200  # inliers, and as many anomalies
+    temperature: Positive = 1000
+    epsilon: Share | None = None  # ODIN's step, for pixels in 0..1; by default chosen on the background
+    grid: Annotated[int, Field(ge=1, le=1024)] = 1  # a channel gives grid x grid nodes
+    group_size: Annotated[int, Field(ge=2, le=100)] = 10
+    group_draws: Annotated[int, Field(ge=2, le=200)] = 10
+    match: bool = True  # make two datasets' resolution and compression alike
+    common_size: Side = 144
+    controls: Images = 40  # of each side, whose formats are swapped
+
+
+def audit_ood(
+    model: str | Path,
+    dataset: str | Dataset | None = None,
+    data: str | Path | None = None,
+    *,
+    unknown: str | Sequence[str] | None = None,
+    against: str | Dataset | None = None,
+    against_data: str | Path | None = None,
+    learner: str | None = None,
+    backbone: str | None = None,
+    settings: Settings | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: str | Path = "runs",
+    **options: Any,
+) -> Study:
+    """Compare detectors on unknown diseases, or with `against` on another dataset's images.
+
+    The arguments are those of `metaderm audit ood`. `options` are the fields of `DataOptions`.
+    """
+    started, folder = time.monotonic(), out_folder(out)
+    chosen = configured(OodSettings(), "audit ood", settings)
+    check_range("seed", seed, 0, 2**32 - 1)
+    if against is None and against_data:
+        raise MetadermError("--against-data needs --against, such as --against custom.")
+    if against is not None and unknown:
+        raise MetadermError("--unknown and --against are two audits. Give one at a time.")
+    held_out = comma_list(unknown or ())
+    subject = open_subject(model, dataset, data, options, learner, backbone, device)
+    other = None if against is None else open_dataset(against, against_data, {})[0]
+    case = make_case(subject, held_out, other, chosen.background, chosen.images, seed)
+    results, exhibits, notes = _measure(case, chosen, other is not None, np.random.default_rng(seed))
+    named = {"unknown": comma_text(held_out) or None, "against": other and other.name}
+    anomalies = other.title if other else some(case.anomalies.classes, 10)
+    rows = [own.hashes.tolist() for own in (case.background, case.inliers, case.anomalies)]
+    theirs = [f"{other.name}: {own}" for own in other.caveats] if other else []
+    study = Study(
+        title=f"{'Another setting' if other else 'Unknown diseases'}, {anomalies}, for {subject.title}",
+        exhibits=exhibits,
+        notes=[
+            *notes,
+            *case.notes,
+            "95% intervals come from resampling groups, for this model and background.",
+        ],
+        kind="ood",
+        key=content_key(REVISION, subject.key, shareable(chosen), rows, seed, case.compute.kind),
+        command=recorded_command(
+            "audit ood",
+            subject.words,
+            settings,
+            **named,
+            against_data=against_data and Path(against_data),
+            seed=seed,
+        ),
+        made_with=subject.command,
+        dataset=subject.dataset.name,
+        caveats=(*subject.dataset.caveats, *theirs),
+        settings=shareable(chosen),
+        seed=seed,
+        device=case.compute.kind,
+        seconds=round(time.monotonic() - started, 1),
+        values=results.values,
+    )
+    write_study(study, folder)
+    return study
+
+
+def _measure(
+    case: Case, chosen: OodSettings, two_datasets: bool, rng: np.random.Generator
+) -> tuple[Results, list[Exhibit], list[str]]:
+    size, sides = case.model.size, (case.inliers, case.anomalies)
+    probe = Probe(case.model, case.known, case.compute, chosen.grid)
+    sizes = _check_memory(probe, max(len(case.background), sum(map(len, sides))), len(case.background))
+    matched = two_datasets and chosen.match
+    side = common_side([own.pictures for own in sides], chosen.common_size) if matched else size
+
+    def prepared(pixels: np.ndarray) -> np.ndarray:
+        return alike(pixels, size) if matched else pixels
+
+    known = prepared(case.background.pixels(side)[:])
+    background = probe.read(known, "Reading the background")
+    scan = choose_scan(background, case.background.table["label"].to_numpy(str))
+    detectors = Detectors(background, scan, chosen.temperature, probe.space is not None)
+    epsilon = chosen.epsilon
+    if epsilon is None:
+        epsilon = probe.best_epsilon(known[rng.permutation(len(known))[:STEP_IMAGES]], chosen.temperature)
+
+    def read(pixels: np.ndarray, title: str) -> list[Reading]:
+        return probe.perturbed(prepared(pixels), title, chosen.temperature, [epsilon])
+
+    clean, perturbed = read(np.concatenate([own.pixels(side)[:] for own in sides]), "Perturbing test images")
+    anomalous = np.arange(len(clean.logits)) >= len(case.inliers)
+    labels = np.concatenate([own.table["label"].to_numpy(str) for own in sides])
+    results = Results(detectors.scores(clean, perturbed), anomalous, list(background.layers))
+    p_values = detectors.p_values(perturbed)
+    exhibits = [
+        *results.overview(),
+        group_table(
+            lambda members: detectors.group_scores(p_values, members, rng),
+            anomalous, chosen.group_size, chosen.group_draws, rng,
+        ),
+        *_by_tone(results, case),
+    ]  # fmt: skip
+    if two_datasets:
+        pairs: dict[str, tuple[Scores, Scores]] = {}
+        for title, own, donors, start in (("inliers", *sides, 0), ("anomalies", *sides[::-1], len(sides[0]))):
+            rows = rng.permutation(len(own))[: chosen.controls]
+            swapped = read(in_formats_of(own.pictures.take(rows), donors.pictures, side), "Swapping formats")
+            before = {name: scores[start + rows] for name, scores in results.scores.items()}
+            pairs[title] = before, detectors.scores(*swapped)
+        exhibits.append(control_table(pairs, results.detectors))
+    else:
+        exhibits.append(results.breakdown("class", labels, lambda names: sorted(set(names)), [])[0])
+    notes = [
+        f"{len(case.inliers):,} inliers and {len(case.anomalies):,} anomalies, against {len(known):,} "
+        f"background images of {some(case.background.classes, 10)} ({sizes}).",
+        f"Set without any anomaly: ODIN's temperature {chosen.temperature:g} and step {epsilon:g}; "
+        f"{scan.sides}-sided p-values; the combined scan adds {', '.join(scan.layers)}.",
+    ]
+    if matched:
+        notes.append(
+            f"Every image was reduced to {reduced_side(side)} px and saved as JPEG at quality {QUALITY}."
+        )
+    return results, exhibits, notes
+
+
+def _check_memory(probe: Probe, most_images: int, background: int) -> str:
+    """Refuse before the work starts. Gives the background's size in words."""
+    reading = probe.read(np.zeros((1, probe.model.size, probe.model.size, 3), np.uint8), "Counting nodes")
+    nodes = sum(own.numel() for own in reading.layers.values())
+    if (needed := 4 * nodes * most_images) > MAX_ACTIVATION_BYTES:
+        raise MetadermError(
+            f"{nodes:,} activations of {most_images:,} images take {needed >> 20:,} MiB, over the limit of "
+            f"{MAX_ACTIVATION_BYTES >> 20}. Lower grid, background or images with --set."
+        )
+    return f"{nodes:,} nodes, {4 * nodes * background / 2**20:.1f} MiB"
+
+
+def _by_tone(results: Results, case: Case) -> list[Table]:
+    tones, notes = [], []
+    for title, own in (("Inliers", case.inliers), ("Anomalies", case.anomalies)):
+        found, source = skin_tones(own, np.arange(len(own)), device=case.compute.device)
+        tones.append(found)
+        notes.append(f"{title}: {source}; {(found == '').sum():,} have none.")
+    return results.breakdown("skin tone", np.concatenate(tones), tone_order, notes)

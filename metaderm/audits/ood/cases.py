@@ -1,0 +1,148 @@
+"""Which images a model knows, which it has never seen but should accept, and which it should refuse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from metaderm.audits.subject import FewShotSubject, Subject, WholeSubject
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import some
+from metaderm.errors import MetadermError, unknown
+from metaderm.predict.few_shot import FewShot
+from metaderm.progress import note
+from metaderm.runs.prepare import reference_rows
+from metaderm.training.compute import Compute
+from metaderm.training.model import Model
+
+MIN_GROUPS = 10  # in the background, the inliers and the anomalies
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each dataset holds one image of a group, and no group is in two of them."""
+
+    model: Model
+    compute: Compute
+    known: tuple[str, ...]  # of the model's classes
+    background: Dataset
+    inliers: Dataset  # of known classes, and unseen by the model
+    anomalies: Dataset
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    dataset: Dataset
+    rng: np.random.Generator
+
+    def of(self, labels: Sequence[str]) -> np.ndarray:
+        return np.flatnonzero(self.dataset.table["label"].isin(labels))
+
+    def apart(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The rows that share no group with the others."""
+        groups = self.dataset.table["group"]
+        return rows[~groups.iloc[rows].isin(groups.iloc[others]).to_numpy()]
+
+    def draw(self, rows: np.ndarray, count: int, role: str) -> np.ndarray:
+        """One image of up to `count` groups, with the classes as common as in the whole dataset.
+
+        What a model has not seen may be mostly its largest class, and that would flatter it.
+        """
+        table = self.dataset.table
+        labels = table.iloc[self.rng.permutation(rows)].drop_duplicates("group")["label"]
+        if len(labels) < MIN_GROUPS:
+            raise MetadermError(
+                f"The audit needs {MIN_GROUPS} groups of images as {role}, and {self.dataset.name} leaves "
+                f"{len(labels)}. Choose other classes with --unknown, or use more data."
+            )
+        turns = labels.groupby(labels).cumcount() + 0.5
+        order = (turns / labels.map(table.groupby("label")["group"].nunique())).sort_values(kind="stable")
+        return np.sort(order.index.to_numpy()[:count])
+
+
+def make_case(
+    subject: Subject, held_out: Sequence[str], other: Dataset | None, background: int, images: int, seed: int
+) -> Case:
+    """With `other`, the anomalies are its images; else those of the `held_out` classes, or of the tail."""
+    dataset, sampler = subject.dataset, Sampler(subject.dataset, np.random.default_rng(seed))
+    for name in held_out:
+        if name not in dataset.classes:
+            raise unknown("class", name, dataset.classes)
+    if other is None:
+        anomalous, known, unseen, notes = _split(subject, sampler, held_out, wants_anomalies=True)
+        anomalies = dataset.take(sampler.draw(anomalous, images, "anomalies"))
+    else:
+        anomalous, known, unseen, notes = _split(subject, sampler, (), wants_anomalies=False)
+        if len(new := np.flatnonzero(~np.isin(other.hashes, dataset.hashes))) < len(other) / 2:
+            raise MetadermError("--against must name another setting, but its images are the model's own.")
+        anomalies = other.take(Sampler(other, sampler.rng).draw(new, images, "anomalies"))
+    known, unseen = sampler.apart(known, anomalous), sampler.apart(unseen, anomalous)
+    if len(labels := sorted(set(dataset.table["label"].iloc[known]))) < 2:
+        raise MetadermError(f"The model needs 2 known classes, and has {len(labels)}. Hold out fewer.")
+    spare = dataset.table["group"].iloc[np.union1d(known, unseen)].nunique() // 2  # the rest is background
+    inliers = sampler.draw(unseen, min(images, max(MIN_GROUPS, spare)), "unseen inliers")
+    rows = sampler.draw(sampler.apart(known, inliers), background, "background")
+    if isinstance(subject, FewShotSubject):
+        model, compute = _fitted(subject, sampler, sampler.apart(known, inliers))
+        classes = model.classes
+    else:
+        classifier = subject.classifier
+        if len(known) < len(subject.train_rows) and np.isin(anomalous, subject.train_rows).any():
+            note("The model has seen the unknown classes, so it is trained again without them")
+            notes.append("The model had seen the unknown classes, and was trained again without them.")
+            classifier = classifier.refit(dataset, known)
+        model, compute = classifier.model, classifier.compute
+        classes = tuple(
+            model.classes[place] for place in np.unique(classifier.targets(dataset)[known]) if place >= 0
+        )
+    if len(classes) < 2:
+        raise MetadermError("The known images all fall in one of the model's classes. Hold out fewer.")
+    return Case(model, compute, classes, dataset.take(rows), dataset.take(inliers), anomalies, notes)
+
+
+def _split(
+    subject: Subject, sampler: Sampler, held_out: Sequence[str], wants_anomalies: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """The rows of unknown classes, those that may be background, those that may be inliers, and notes."""
+    dataset = subject.dataset
+    if isinstance(subject, WholeSubject):
+        trained = set(dataset.table["label"].iloc[subject.train_rows])
+        default = [name for name in dataset.tail if name not in trained] or dataset.tail
+        anomalous = sampler.of((held_out or default) if wants_anomalies else ())
+        unseen = np.intersect1d(subject.test_rows, sampler.of(sorted(trained)))
+        return anomalous, subject.train_rows, unseen, ["The inliers are of the fold that the model held out."]
+    if seen := sorted(set(held_out) & set(dataset.table["label"].iloc[_seen_rows(subject)])):
+        raise MetadermError(
+            f"The run has learned from {some(seen)}. --unknown must name classes of its tail."
+        )
+    head, tail = sampler.of(dataset.head), sampler.of(dataset.tail)
+    unseen = sampler.apart(head, np.concatenate([_seen_rows(subject), tail]))
+    if dataset.table["group"].iloc[unseen].nunique() >= 2 * MIN_GROUPS:
+        anomalous = sampler.of((held_out or dataset.tail) if wants_anomalies else ())
+        return anomalous, head, unseen, ["The inliers are head groups from which the run learned nothing."]
+    smallest = dataset.table["label"].iloc[tail].value_counts().sort_index().idxmin()
+    anomalous = sampler.of((held_out or [str(smallest)]) if wants_anomalies else ())
+    reason = (
+        "The run has seen all of the head, so the known classes are of the tail. --with-head avoids that."
+    )
+    return anomalous, tail, tail, [reason]
+
+
+def _seen_rows(subject: FewShotSubject) -> np.ndarray:
+    """Training sees the whole head. A frozen network's whitening sees only its reference images."""
+    method, train = subject.saved.method, subject.episodes.folds[0].train
+    if method.learner.recipe:
+        return train
+    if method.backbone_reference.startswith("trained:"):
+        return np.arange(len(subject.dataset))[subject.dataset.table["label"].isin(subject.dataset.head)]
+    whitened = method.learner.features != "raw"
+    return reference_rows(subject.dataset, train, whitened * method.learner.reference_images)
+
+
+def _fitted(subject: FewShotSubject, sampler: Sampler, rows: np.ndarray) -> tuple[Model, Compute]:
+    """The learner on a support set of the run's number of shots from each known class."""
+    table = subject.dataset.table.iloc[sampler.rng.permutation(rows)].drop_duplicates("group")
+    support, fitted = table.groupby("label").head(subject.record.shots), FewShot(subject.saved)
+    fitted.fit_rows(subject.dataset, support.index.to_numpy())
+    return fitted.model, fitted.compute

@@ -1,0 +1,212 @@
+"""The tables and charts of `audit ood`, from each image's scores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from metaderm.audits.ood.detectors import ODIN_SCAN, SCAN
+from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW
+from metaderm.exhibits import Cell, Chart, Exhibit, Series, Table, Value
+from metaderm.scoring.bootstrap import area_under_curve, bootstrapped
+
+DETECTION = 0.95
+AUROC, FPR = "AUROC", "FPR at 95% detection"
+GROUP_PARTS = 5
+GROUP_SHARES = (0.1, 0.2, 0.5)  # of anomalies in a group
+
+Scores = Mapping[str, np.ndarray]
+
+
+def false_positive_rate(scores: np.ndarray, anomalous: np.ndarray) -> float:
+    """The share of inliers that the highest threshold flags which still finds 95% of the anomalies."""
+    if anomalous.all() or not anomalous.any():
+        return np.nan
+    found = np.sort(scores[anomalous])[::-1]
+    return float((scores[~anomalous] >= found[int(np.ceil(DETECTION * len(found) - 1e-9)) - 1]).mean())
+
+
+def _area(value: Value) -> Value:
+    return value.model_copy(update={"unit": "number", "digits": 3})
+
+
+@dataclass(frozen=True)
+class Results:
+    """N images of different groups: the inliers, then the anomalies."""
+
+    scores: Scores  # [N] for each detector, and for each layer of the scans
+    anomalous: np.ndarray  # [N]
+    layers: Sequence[str]
+
+    @property
+    def detectors(self) -> list[str]:
+        return list(self.scores)[: -2 * len(self.layers)]
+
+    def measured(self, names: Sequence[str], rows: np.ndarray) -> dict[str, Value]:
+        """Both figures of these detectors on these images, as "FIGURE, DETECTOR"."""
+
+        def statistics(drawn: np.ndarray) -> dict[str, float]:
+            own = rows[drawn]
+            return {
+                f"{figure}, {name}": measure(self.scores[name][own], self.anomalous[own])
+                for name in names
+                for figure, measure in ((AUROC, area_under_curve), (FPR, false_positive_rate))
+            }
+
+        values = bootstrapped(statistics, rows)
+        return {name: _area(own) if name.startswith(AUROC) else own for name, own in values.items()}
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        return self.measured(list(self.scores), np.arange(len(self.anomalous)))
+
+    def overview(self) -> list[Exhibit]:
+        def cells(*names: str) -> list[Cell]:
+            return [self.values[f"{figure}, {name}"] for name in names for figure in (AUROC, FPR)]
+
+        def by_layer(scan: str) -> Series:
+            own = [self.values[f"{AUROC}, {scan}, {layer}"] for layer in self.layers]
+            limits = {side: [getattr(value, side) for value in own] for side in ("low", "high")}
+            return Series(name=scan, x=list(self.layers), y=[value.value for value in own], **limits)
+
+        return [
+            Table(
+                title="Single images",
+                columns=["detector", AUROC, FPR],
+                rows=[[name, *cells(name)] for name in self.detectors],
+            ),
+            Chart(
+                title="Anomalies found against false positives",
+                style="curves",
+                x_label="inliers flagged (%)",
+                y_label="anomalies found",
+                series=[self._curve(name) for name in self.detectors],
+            ),
+            Table(
+                title="By layer",
+                columns=[
+                    "layer",
+                    *(f"{scan}: {own}" for scan in (ODIN_SCAN, SCAN) for own in (AUROC, "FPR")),
+                ],
+                rows=[[name, *cells(f"{ODIN_SCAN}, {name}", f"{SCAN}, {name}")] for name in self.layers],
+            ),
+            Chart(
+                title="AUROC by layer",
+                style="intervals",
+                x_label="layer",
+                y_label=AUROC,
+                series=[by_layer(ODIN_SCAN), by_layer(SCAN)],
+                percent=False,
+                baseline=0.5,
+            ),
+        ]
+
+    def _curve(self, name: str) -> Series:
+        inliers, found = self.scores[name][~self.anomalous], self.scores[name][self.anomalous]
+        thresholds = np.quantile(inliers, np.linspace(1, 0, 41), method="nearest")[:, None]
+        x, y = 100 * (inliers > thresholds).mean(1), (found > thresholds).mean(1)
+        return Series(name=name, x=[0, *x.round(2), 100], y=[0, *y.round(4), 1])
+
+    def breakdown(
+        self, by: str, bins: np.ndarray, order: Callable[[np.ndarray], list[str]], notes: list[str]
+    ) -> list[Table]:
+        """A table of each figure. A bin's inliers meet all anomalies, and its anomalies all inliers."""
+        notes = [
+            *notes,
+            f"Each row is set against all images of the other side. A figure needs {MIN_GROUPS}.",
+        ]
+        tables = {
+            figure: Table(
+                title=f"{figure} by {by}", columns=[by, "groups", *self.detectors], rows=[], notes=notes
+            )
+            for figure in (AUROC, FPR)
+        }
+        for title, side in (("inliers", ~self.anomalous), ("anomalies", self.anomalous)):
+            for table in tables.values():
+                table.rows.append(title)
+            for name in order(bins[side]):
+                own = side & (bins == name)
+                enough = own.sum() >= MIN_GROUPS
+                values = self.measured(self.detectors, np.flatnonzero(own | ~side)) if enough else {}
+                for figure, table in tables.items():
+                    cells = (values.get(f"{figure}, {detector}", TOO_FEW) for detector in self.detectors)
+                    table.rows.append([name, int(own.sum()), *cells])
+        return list(tables.values())
+
+
+def group_table(
+    score: Callable[[np.ndarray], Mapping[str, float]],
+    anomalous: np.ndarray,
+    size: int,
+    draws: int,
+    rng: np.random.Generator,
+) -> Table:
+    """The AUROC between groups with some anomalies and groups without.
+
+    Groups drawn from the same images are not independent, so the interval comes from separate parts.
+    """
+    title, counts = f"Groups of {size} images", sorted({max(1, round(own * size)) for own in GROUP_SHARES})
+    sides = [
+        np.array_split(rng.permutation(np.flatnonzero(own)), GROUP_PARTS) for own in (~anomalous, anomalous)
+    ]
+    if len(sides[0][-1]) < 2 * size or len(sides[1][-1]) < counts[-1]:
+        needs = f"{2 * size * GROUP_PARTS} inliers and {counts[-1] * GROUP_PARTS} anomalies"
+        return Table(
+            title=title, columns=[AUROC], rows=[[TOO_FEW]], notes=[f"It needs {needs}. Lower group_size."]
+        )
+    areas: dict[str, list[float]] = {}
+    for inliers, anomalies in zip(*sides, strict=True):
+        clean, *mixed = (
+            [
+                score(
+                    np.append(rng.choice(inliers, size - count, False), rng.choice(anomalies, count, False))
+                )
+                for _ in range(draws)
+            ]
+            for count in (0, *counts)
+        )
+        for name in clean[0]:
+            scores = (np.array([group[name] for group in clean + own]) for own in mixed)
+            areas.setdefault(name, []).extend(
+                area_under_curve(own, np.arange(2 * draws) >= draws) for own in scores
+            )
+    return Table(
+        title=title,
+        columns=["scan", *(f"{AUROC}, {count} anomalous" for count in counts)],
+        rows=[[name, *map(_mean, np.reshape(own, (GROUP_PARTS, -1)).T)] for name, own in areas.items()],
+        notes=[
+            f"Means and t intervals over {GROUP_PARTS} parts that share no image, with {draws} groups a kind."
+        ],
+    )
+
+
+def _mean(areas: np.ndarray) -> Value:
+    mean, half = areas.mean(), stats.t.ppf(0.975, len(areas) - 1) * stats.sem(areas)
+    return _area(Value(value=mean, low=max(0, mean - half), high=min(1, mean + half)))
+
+
+def control_table(pairs: Mapping[str, tuple[Scores, Scores]], detectors: Sequence[str]) -> Table:
+    """For each side, the scores of some images as they are and in the other side's format."""
+
+    def measured(own: Scores, swapped: Scores) -> dict[str, Value]:
+        def statistics(rows: np.ndarray) -> dict[str, float]:
+            second = np.arange(2 * len(rows)) >= len(rows)
+            return {
+                name: area_under_curve(np.append(own[name][rows], swapped[name][rows]), second)
+                for name in detectors
+            }
+
+        return bootstrapped(statistics, np.arange(len(own[detectors[0]])))
+
+    values = [measured(*pair) for pair in pairs.values()]
+    return Table(
+        title="What the format gives away",
+        columns=["detector", *pairs],
+        rows=[[name, *(_area(own[name]) for own in values)] for name in detectors],
+        notes=[
+            "AUROC between images and their copies with the other dataset's sizes and JPEG tables. "
+            "At 0.5, resolution and compression give nothing away."
+        ],
+    )

@@ -1,0 +1,176 @@
+"""`metaderm audit robustness` (Chuah et al., 2024): accuracy as more of the images are perturbed."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from metaderm.audits.robustness.grids import SHARES, Grid, Weights, few_shot_grid, whole_grid
+from metaderm.audits.robustness.perturbations import PERTURBATIONS, Severities, perturbed
+from metaderm.audits.subject import FewShotSubject, open_subject
+from metaderm.bounds import EpisodeCount
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import comma_list
+from metaderm.data.pictures import Pictures
+from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.exhibits import Chart, HeatMap, Series, Table, Value
+from metaderm.progress import note
+from metaderm.runs.request import out_folder, recorded_command
+from metaderm.runs.settings import Settings, configured, flatten
+from metaderm.runs.study import Study, write_study
+from metaderm.store.keys import content_key
+
+REVISION = 1
+MAX_BYTES = 8 << 30  # of one perturbation's images
+Images = Annotated[int, Field(ge=10, le=1_000_000)]
+
+
+@dataclass(frozen=True)
+class Robustness:
+    severities: Severities = field(default_factory=Severities)
+    episodes: EpisodeCount = 100  # the first so many of a few-shot run's
+    # For a whole-dataset classifier, at most; classes take turns.
+    train_images: Images = 1000
+    test_images: Images = 500
+
+
+def _cell(training: int, perturbed_test: int) -> Weights:
+    weights = np.zeros((len(SHARES), 2))
+    weights[training, perturbed_test] = 1
+    return weights
+
+
+SUMMARY = {
+    "clean": _cell(0, 0),
+    "all test images perturbed": _cell(0, 1),
+    "loss": _cell(0, 1) - _cell(0, 0),
+    "20% perturbed training, clean test": _cell(1, 0) - _cell(0, 0),
+    "20% perturbed training, perturbed test": _cell(1, 1) - _cell(0, 1),
+    "mean of the grid": np.full((len(SHARES), 2), 1 / (2 * len(SHARES))),
+}
+
+
+def audit_robustness(
+    model: str | Path,
+    dataset: str | Dataset | None = None,
+    data: str | Path | None = None,
+    *,
+    learner: str | None = None,
+    backbone: str | None = None,
+    perturbation: str | Sequence[str] = tuple(PERTURBATIONS),
+    meta_training: bool = False,
+    settings: Settings | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: str | Path = "runs",
+    **options: Any,
+) -> Study:
+    """The grid of the share of perturbed training images against that of perturbed test images.
+
+    The arguments are those of `metaderm audit robustness`. `options` are the fields of `DataOptions`.
+    """
+    started, folder, kinds = time.monotonic(), out_folder(out), list(dict.fromkeys(comma_list(perturbation)))
+    chosen = configured(Robustness(), "audit robustness", settings)
+    check_range("seed", seed, 0, 2**32 - 1)
+    for kind in set(kinds or [""]) - PERTURBATIONS.keys():
+        raise unknown("perturbation", kind, PERTURBATIONS)
+    subject = open_subject(model, dataset, data, options, learner, backbone, device)
+    if isinstance(subject, FewShotSubject):
+        subject.saved.method.backbone.check_reads_pixels()
+    elif meta_training:
+        raise MetadermError(
+            "--meta-training is for few-shot runs. A whole-dataset classifier is always retrained."
+        )
+
+    def grid(kind: str) -> Grid:
+        def perturb(rows: np.ndarray, size: int) -> Pictures:
+            if 3 * size**2 * len(rows) > MAX_BYTES:
+                raise MetadermError(
+                    f"{len(rows):,} images of {size} px are over the limit of {MAX_BYTES >> 30} GB."
+                )
+            return perturbed(subject.dataset, rows, size, kind, getattr(chosen.severities, kind), seed)
+
+        note(f"Perturbing with {kind}")
+        if isinstance(subject, FewShotSubject):
+            return few_shot_grid(subject, perturb, chosen.episodes, seed, meta_training)
+        return whole_grid(subject, perturb, chosen.train_images, chosen.test_images, seed)
+
+    grids = {kind: grid(kind) for kind in kinds}
+    summaries = {kind: _summary(own) for kind, own in grids.items()}
+    limits = (
+        min(own.accuracy.min() for own in grids.values()),
+        max(own.accuracy.max() for own in grids.values()),
+    )
+    table = Table(
+        title="Summary",
+        columns=["perturbation", *SUMMARY],
+        rows=[[kind, *own.values()] for kind, own in summaries.items()],
+        notes=[
+            "The loss is from perturbing every test image. The 20% columns are changes from clean training."
+        ],
+    )
+    named = {"perturbation": ",".join(kinds), "meta_training": meta_training, "seed": seed}
+    study = Study(
+        title=f"Robustness of {subject.title}",
+        exhibits=[
+            table,
+            _summary_chart(summaries),
+            *(_heat_map(kind, own, limits) for kind, own in grids.items()),
+        ],
+        notes=[f"{grids[kinds[0]].sample} Percent, with 95% intervals over lesions; changes are paired."],
+        kind="robustness",
+        key=content_key(REVISION, subject.key, chosen, named),
+        command=recorded_command("audit robustness", subject.words, settings, **named),
+        made_with=subject.command,
+        dataset=subject.dataset.name,
+        caveats=subject.dataset.caveats,
+        settings=flatten(chosen),
+        seed=seed,
+        device=subject.device,
+        seconds=round(time.monotonic() - started, 1),
+        values={f"{kind}: {name}": value for kind, own in summaries.items() for name, value in own.items()},
+    )
+    write_study(study, folder)
+    return study
+
+
+def _summary(grid: Grid) -> dict[str, Value]:
+    values = grid.estimate(SUMMARY)
+    changes = [name for name, weights in SUMMARY.items() if not weights.sum()]
+    return values | {name: values[name].model_copy(update={"unit": "points"}) for name in changes}
+
+
+def _summary_chart(summaries: dict[str, dict[str, Value]]) -> Chart:
+    names = {
+        "loss": "perturbing the test images",
+        "20% perturbed training, perturbed test": "then 20% of training",
+    }
+    series = [
+        Series.of(label, {kind: own[name] for kind, own in summaries.items()})
+        for name, label in names.items()
+    ]
+    return Chart(
+        title="Changes in accuracy",
+        style="intervals",
+        x_label="",
+        y_label="accuracy (points)",
+        series=series,
+        baseline=0,
+    )
+
+
+def _heat_map(kind: str, grid: Grid, limits: tuple[float, float]) -> HeatMap:
+    shares = [f"{share:.0%}" for share in SHARES]
+    return HeatMap(
+        title=f"Accuracy under {kind}",
+        row_label="training perturbed",
+        column_label="test perturbed",
+        rows=shares,
+        columns=shares,
+        values=(grid.accuracy @ np.stack([1 - SHARES, SHARES])).round(4).tolist(),
+        limits=limits,
+    )

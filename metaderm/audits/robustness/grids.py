@@ -1,0 +1,133 @@
+"""Accuracy for each share of perturbed training images, on clean and on perturbed test images.
+
+A test image's answer depends on no other test image, so every share of perturbed test images is a weighted
+mean of those two accuracies. That is exact, and free of the noise of choosing which images to perturb.
+"""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from metaderm.audits.robustness.perturbations import doubled
+from metaderm.audits.subject import FewShotSubject, WholeSubject
+from metaderm.data.dataset import Dataset
+from metaderm.data.pictures import Pictures
+from metaderm.episodes.draws import uniform
+from metaderm.episodes.protocols import find_protocol, group_numbers
+from metaderm.errors import MetadermError
+from metaderm.exhibits import Value
+from metaderm.runs.evaluate import solve
+from metaderm.runs.prepare import Preparation, reference_rows
+from metaderm.scoring import metrics
+from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
+from metaderm.scoring.intervals import cells_of, group_terms
+from metaderm.scoring.paired import Sample
+
+SHARES = np.arange(6) / 5
+STREAM = 107
+
+Perturb = Callable[[np.ndarray, int], Pictures]  # of these rows, at this size
+Weights = np.ndarray  # [shares, 2]: of each training share's accuracy on clean and on perturbed images
+
+
+@dataclass(frozen=True)
+class Grid:
+    accuracy: np.ndarray  # [shares, 2]
+    estimate: Callable[[dict[str, Weights]], dict[str, Value]]  # named weighted sums, with intervals
+    sample: str  # what was tested, in words
+
+
+def _swapped(
+    dataset: Dataset, rows: np.ndarray, chosen: np.ndarray, share: float, *place: int | np.ndarray
+) -> np.ndarray:
+    """`chosen` with that share of them as their perturbed twins. A larger share holds a smaller one."""
+    twins = len(dataset) + np.searchsorted(rows, chosen)
+    return np.where((uniform(STREAM, *place) < share) & (chosen >= 0), twins, chosen)
+
+
+def few_shot_grid(
+    subject: FewShotSubject, perturb: Perturb, count: int, seed: int, meta_training: bool
+) -> Grid:
+    dataset, saved, episodes = subject.dataset, subject.saved, subject.episodes[:count]
+    if saved.method.learner.transductive:
+        raise MetadermError(
+            f"{saved.method.learner_name} is transductive, so its queries cannot be judged one by one."
+        )
+    head, tested = episodes.folds[0].train, np.setdiff1d(np.append(episodes.support, episodes.query), [-1])
+    rows = np.union1d(tested, head) if meta_training else tested
+    both = doubled(dataset, rows, perturb(rows, saved.method.backbone.size))
+    # Each query is asked twice, so that one fit of the support set serves both.
+    asked = np.stack([episodes.query, _swapped(dataset, rows, episodes.query, 1, 0)], 2).reshape(
+        len(episodes), -1
+    )
+    used = np.append(tested, len(dataset) + np.searchsorted(rows, tested))
+    cells, balanced = (
+        cells_of(episodes, group_numbers(dataset)),
+        find_protocol(subject.record.protocol).balanced,
+    )
+    values, terms = [], []
+    for share in SHARES:
+        prepared, embedder = saved.prepared, saved.embedder
+        if meta_training and share:
+            mixed = _swapped(dataset, rows, head, share, seed, head)
+            with tempfile.TemporaryDirectory() as scratch:
+                training = Preparation(
+                    saved.method, both, mixed, tested[0], subject.record.seed, embedder.compute
+                )
+                prepared, embedder, _ = training.run(Path(scratch))
+        places = np.arange(episodes.support.size).reshape(episodes.support.shape)
+        suite = replace(
+            episodes, support=_swapped(dataset, rows, episodes.support, share, seed, 0, places), query=asked
+        )
+        probabilities = np.empty((*asked.shape, episodes.ways))
+        for numbers, solved in solve(prepared, embedder, both, suite, used):
+            probabilities[numbers] = solved
+        sides = [metrics.accuracy(probabilities[:, side::2], episodes.target, balanced) for side in (0, 1)]
+        values.append([own.values for own in sides])
+        terms.append([group_terms(own, episodes, cells) for own in sides])
+
+    def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
+        samples = {
+            name: Sample(np.tensordot(own, values), np.tensordot(own, terms)) for name, own in sums.items()
+        }
+        return {name: Value.within(own.mean, own.uncertainty.half_width) for name, own in samples.items()}
+
+    side = "the support sets and the head" if meta_training else "the support sets"
+    return Grid(
+        np.mean(values, 2), estimate, f"Accuracy on {len(episodes)} episodes. The training side is {side}."
+    )
+
+
+def whole_grid(
+    subject: WholeSubject, perturb: Perturb, train_images: int, test_images: int, seed: int
+) -> Grid:
+    dataset, model = subject.dataset, subject.classifier
+    target = model.targets(dataset)
+    train = reference_rows(dataset, subject.train_rows, train_images)
+    test = reference_rows(dataset, subject.test_rows[target[subject.test_rows] >= 0], test_images)
+    rows = np.union1d(train, test)
+    both = doubled(dataset, rows, perturb(rows, model.size))
+    sides, predicted = (test, _swapped(dataset, rows, test, 1, 0)), []
+    for share in SHARES:
+        unchanged = not share and len(train) == len(subject.train_rows)
+        own = model if unchanged else model.refit(both, _swapped(dataset, rows, train, share, seed, train))
+        predicted.append([own.probabilities(own.embeddings(both, side)).argmax(1) for side in sides])
+
+    def accuracy(chosen: np.ndarray) -> np.ndarray:
+        true, classes = target[test][chosen], len(model.classes)
+        return np.array(
+            [[class_scores(confusion(true, p[chosen], classes))["recall"] for p in own] for own in predicted]
+        )
+
+    def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
+        def statistics(chosen: np.ndarray) -> dict[str, float]:
+            grid = accuracy(chosen)
+            return {name: float((own * grid).sum()) for name, own in sums.items()}
+
+        return bootstrapped(statistics, group_numbers(dataset)[test])
+
+    sample = f"Balanced accuracy on {len(test):,} held-out images, after training afresh on {len(train):,}."
+    return Grid(accuracy(np.arange(len(test))), estimate, sample)

@@ -1,0 +1,1 @@
+"""Skin tone, and for whom a model fails."""

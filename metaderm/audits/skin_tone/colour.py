@@ -1,0 +1,85 @@
+"""The colour of each image's healthy skin, measured once and cached."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from metaderm.audits.skin_tone.healthy_skin import REVISION, SIZE, Scene
+from metaderm.audits.skin_tone.ita import angle, tone_names
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import counted
+from metaderm.data.pictures import READER_REVISION, Pictures
+from metaderm.progress import progress
+from metaderm.store.cache import cache_path
+from metaderm.store.keys import content_key
+from metaderm.store.rows import cached_rows
+
+MASKS, SEGMENTER, THRESHOLD = "the dataset's masks", "a trained segmenter", "a threshold without weights"
+BATCH = 32
+Lesions = Callable[[np.ndarray], np.ndarray]  # from places among some rows to bool [B, SIZE, SIZE]
+
+
+@dataclass(frozen=True)
+class Outliner:
+    """A source of lesion masks."""
+
+    name: str
+    key: str
+    open: Callable[[Dataset, np.ndarray], Lesions] | None = None  # None thresholds each image
+
+
+def mask_hashes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """The content keys of these rows' masks, which must all exist."""
+    return Pictures.of([origin for row in rows if (origin := dataset.mask_origins[row]) is not None]).keys
+
+
+def _true_lesions(dataset: Dataset, rows: np.ndarray) -> Lesions:
+    masks = dataset.masks(SIZE, rows)
+    return lambda places: masks[places] > 0
+
+
+BY_MASKS, BY_THRESHOLD = Outliner(MASKS, "masks", _true_lesions), Outliner(THRESHOLD, "threshold")
+
+
+def colour_table(measured: np.ndarray) -> pd.DataFrame:
+    """From what `Scene.measure` gives [N, 3]: `l_star`, `b_star`, `ita`, `tone`, and `skin` as a share."""
+    l_star, b_star = measured[:, :2].T.round(3)
+    ita = angle(l_star, b_star).round(3)  # before binning, so that a saved table agrees with itself
+    columns = {"l_star": l_star, "b_star": b_star, "ita": ita, "tone": tone_names(ita)}
+    return pd.DataFrame(columns | {"skin": measured[:, 2]})
+
+
+def _measure(dataset: Dataset, rows: np.ndarray, outliner: Outliner) -> np.ndarray:
+    def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        pixels = dataset.pixels(SIZE, rows[missing])
+        lesions = outliner.open(dataset, rows[missing]) if outliner.open else None
+        with progress("Measuring skin", len(missing), unit="image") as bar:
+            for places in np.split(np.arange(len(missing)), range(BATCH, len(missing), BATCH)):
+                scenes = [Scene.of(image) for image in pixels[places]]
+                found = lesions(places) if lesions else [scene.threshold_lesion() for scene in scenes]
+                yield missing[places], np.array(list(map(Scene.measure, scenes, found)))
+                bar.update(len(places))
+
+    keys = dataset.hashes[rows]
+    if outliner is BY_MASKS:
+        keys = np.char.add(keys, mask_hashes(dataset, rows))
+    folder = cache_path("checks", f"skin-{content_key(outliner.key, REVISION, READER_REVISION)}")
+    return cached_rows(folder, keys, compute)[:]
+
+
+def skin_colours(
+    dataset: Dataset, rows: np.ndarray, otherwise: Outliner = BY_THRESHOLD, masks: bool = True
+) -> pd.DataFrame:
+    """The `colour_table` of these rows, and the `method` that found each lesion. Masks come first."""
+    masked, measured = dataset.has_mask[rows] & masks, np.empty((len(rows), 3))
+    for chosen, outliner in ((masked, BY_MASKS), (~masked, otherwise)):
+        if chosen.any():
+            measured[chosen] = _measure(dataset, rows[chosen], outliner)
+    return colour_table(measured).assign(method=np.where(masked, MASKS, otherwise.name))
+
+
+def methods_used(colours: pd.DataFrame) -> str:
+    counts = colours["method"].value_counts()
+    return " and ".join(f"{method} ({counted(int(count), 'image')})" for method, count in counts.items())

@@ -1,0 +1,136 @@
+"""How estimated tones are spread over a dataset, and how they agree with recorded skin types."""
+
+import numpy as np
+import pandas as pd
+
+from metaderm.audits.attributes import Bins
+from metaderm.audits.skin_tone.ita import TONES
+from metaderm.audits.skin_tone.tones import TOO_FEW, TYPES
+from metaderm.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
+from metaderm.scoring.bootstrap import bootstrapped
+
+MAX_PLOTTED = 40
+HISTOGRAM_STEP = 5  # degrees
+# The Fitzpatrick type of each tone: the light and the intermediate pairs are each one type.
+TYPE_OF_TONE = dict(zip(TONES, (0, 1, 1, 2, 2, 3, 4, 5), strict=True))
+Findings = tuple[dict[str, Value], list[Exhibit]]
+
+
+def _degrees(value: Value) -> Value:
+    return value.model_copy(update={"unit": "number"})
+
+
+def overall(colours: pd.DataFrame) -> Findings:
+    """`colours` has `ita`, `tone` and `group` for each image. Its first chart is the distribution."""
+    toned = colours[colours["tone"] != ""]
+    ita, tones = toned["ita"].to_numpy(), pd.Index(TONES).get_indexer(toned["tone"])
+
+    def statistics(rows: np.ndarray) -> dict[str, float]:
+        shares = np.bincount(tones[rows], minlength=len(TONES)) / len(rows)
+        return dict(zip(TONES, shares, strict=True)) | {"median": float(np.median(ita[rows]))}
+
+    found = bootstrapped(statistics, toned["group"].to_numpy()) if len(toned) else {}
+    table = Table(title="Estimated tones", columns=["tone", "images", "groups", "share (%)"], rows=[])
+    for tone in (*TONES, ""):
+        own = colours["group"][colours["tone"] == tone]
+        share = found.get(tone) if len(own) else None
+        table.rows.append([tone or "no usable skin", len(own), own.nunique(), share])
+    if not found:
+        return {}, [table]
+    y, low, high = ([getattr(found[tone], end) for tone in TONES] for end in ("value", "low", "high"))
+    bars = Series(name="all", x=list(TONES), y=y, low=low, high=high)
+    steps = np.floor(ita / HISTOGRAM_STEP).astype(int)
+    shares = np.bincount(steps - steps.min()) / len(ita)
+    middles = (steps.min() + np.arange(len(shares)) + 0.5) * HISTOGRAM_STEP
+    curve = Series(name="all", x=middles.tolist(), y=shares.round(5).tolist())
+    values = {f"share/{tone}": found[tone] for tone in TONES} | {"median_ita": _degrees(found["median"])}
+    return values, [
+        table,
+        Chart(title="Skin tones by ITA", style="bars", x_label="tone", y_label="images", series=[bars]),
+        Chart(
+            title=f"ITA, in steps of {HISTOGRAM_STEP} degrees",
+            style="lines",
+            x_label="ITA (degrees)",
+            y_label="images",
+            series=[curve],
+        ),
+    ]
+
+
+def spread_over(colours: pd.DataFrame, bins: Bins) -> list[Exhibit]:
+    """The tones within each class, or each bin of an attribute."""
+    columns = [bins.title, "median ITA", *TONES, "none"]
+    table, quartiles = Table(title=f"Images of each tone, by {bins.title}", columns=columns, rows=[]), {}
+    parts = dict(iter(colours.groupby(bins.names)))
+    for name in bins.order:
+        own, median = parts[name], None
+        if own["ita"].notna().any():
+            quartiles[name] = own["ita"].quantile([0.5, 0.25, 0.75]).round(2).tolist()
+            median = Value(value=quartiles[name][0], unit="number")
+        counts: list[Cell] = [int((own["tone"] == tone).sum()) for tone in (*TONES, "")]
+        table.rows.append([name, median, *counts])
+    if not quartiles:
+        return [table]
+    largest = sorted(quartiles, key=lambda name: -len(parts[name]))[:MAX_PLOTTED]
+    names = [name for name in quartiles if name in largest]
+    y, low, high = ([quartiles[name][end] for name in names] for end in range(3))
+    chart = Chart(
+        title=f"ITA by {bins.title}" + f", for the {MAX_PLOTTED} largest" * (len(quartiles) > MAX_PLOTTED),
+        style="intervals",
+        x_label=bins.title,
+        y_label="median and quartiles (degrees; higher is lighter)",
+        series=[Series(name="ITA", x=names, y=y, low=low, high=high)],
+        percent=False,
+    )
+    return [table, chart]
+
+
+def agreement(colours: pd.DataFrame, types: Bins, min_groups: int) -> Findings:
+    """With recorded Fitzpatrick types, beside the best that one answer for all images achieves."""
+    from scipy.stats import rankdata
+
+    if not set(types.order) <= set(TYPES):
+        return {}, []
+    both = (types.names != "") & (colours["tone"] != "").to_numpy()
+    own, recorded = colours[both], pd.Index(TYPES).get_indexer(types.names[both])
+    title = f"Estimated tones against {types.attribute}"
+    if own["group"].nunique() < min_groups:
+        return {}, [Table(title=title, columns=["images", "agreement"], rows=[[len(own), TOO_FEW]])]
+    estimated, darkness = own["tone"].map(TYPE_OF_TONE).to_numpy(int), -own["ita"].to_numpy()
+
+    def statistics(rows: np.ndarray) -> dict[str, float]:
+        apart, sizes = np.abs(estimated - recorded)[rows], np.bincount(recorded[rows], minlength=len(TYPES))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            correlation = np.corrcoef(rankdata(darkness[rows]), rankdata(recorded[rows]))[0, 1]
+        return {
+            "same_type": (apart == 0).mean(),
+            "within_one_type": (apart <= 1).mean(),
+            "constant_same_type": sizes.max() / len(rows),
+            "constant_within_one_type": np.convolve(sizes, np.ones(3)).max() / len(rows),
+            "spearman": correlation,
+        }
+
+    values = bootstrapped(statistics, own["group"].to_numpy())
+    if "spearman" in values:
+        values["spearman"] = values["spearman"].model_copy(update={"unit": "number", "digits": 2})
+    table = Table(
+        title=f"{title}, on {len(own):,} images",
+        columns=["", "ITA", "one type for all"],
+        rows=[
+            ["same type (%)", values["same_type"], values["constant_same_type"]],
+            ["within one type (%)", values["within_one_type"], values["constant_within_one_type"]],
+            ["Spearman's correlation with darker ITA", values.get("spearman"), None],
+        ],
+    )
+    counts = pd.crosstab(recorded, estimated, normalize="index").reindex(
+        columns=range(len(TYPES)), fill_value=0
+    )
+    heat = HeatMap(
+        title=f"{title}, in percent of each recorded type",
+        row_label="recorded type",
+        column_label="type by ITA",
+        rows=[TYPES[number] for number in counts.index],
+        columns=list(TYPES),
+        values=counts.round(4).to_numpy().tolist(),
+    )
+    return values, [table, heat]

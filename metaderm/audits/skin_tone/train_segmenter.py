@@ -1,0 +1,117 @@
+"""`metaderm train segmenter`: learn to outline lesions, and score that on held-out groups."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaderm.audits.skin_tone.colour import mask_hashes
+from metaderm.audits.skin_tone.healthy_skin import REVISION
+from metaderm.audits.skin_tone.segmenter import KIND, PRESETS, MaskedSet, Segmenter, SegmenterTraining
+from metaderm.audits.skin_tone.segmenter_scores import score_segmenter
+from metaderm.classifiers.files import trained_once
+from metaderm.classifiers.folds import Joining, components, deal_folds
+from metaderm.data.dataset import Dataset
+from metaderm.data.names import counted
+from metaderm.episodes.pool import pool_of
+from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.progress import note
+from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
+from metaderm.runs.settings import Settings, configured, shareable
+from metaderm.runs.study import Study, write_study
+from metaderm.store.keys import content_key
+from metaderm.training.compute import local_compute
+from metaderm.training.loop import seeded, train
+from metaderm.training.weights import Weights
+
+TENTHS = 10
+HELD_OUT = {"test": (0, 1), "validation": (2,)}  # tenths of the groups
+
+
+def split_rows(
+    dataset: Dataset, split: str, duplicates: Joining
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows with masks to train on and to hold out, and every row's group.
+
+    The test groups are the same for every seed, and a validation run neither trains nor scores on them.
+    """
+    if split not in HELD_OUT:
+        raise unknown("split", split, HELD_OUT)
+    if not dataset.has_mask.any():
+        raise MetadermError(
+            f"{dataset.name} has no lesion masks to learn from. isic2018 reads them from its folder, "
+            "and a custom table can name them with --mask-column."
+        )
+    rows, groups = np.flatnonzero(dataset.has_mask), components(dataset, duplicates)
+    if (count := len(set(groups[rows]))) < TENTHS:
+        raise MetadermError(f"A segmenter needs masks in {TENTHS} groups, and {dataset.name} has {count}.")
+    tenth = deal_folds(dataset.table["label"].to_numpy()[rows], groups[rows], TENTHS, 0)
+    return rows[tenth > max(HELD_OUT[split])], rows[np.isin(tenth, HELD_OUT[split])], groups
+
+
+def train_segmenter(
+    dataset: str | Dataset,
+    data: str | Path | None = None,
+    *,
+    split: str = "test",
+    preset: str | None = None,
+    settings: Settings | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: str | Path = "runs",
+    **options: Any,
+) -> Study:
+    """Train a U-Net on a dataset's lesion masks, for `audit_skin_tone(..., segmenter=out)`.
+
+    The arguments are those of `metaderm train segmenter`. `options` are the fields of `DataOptions`.
+    """
+    started, folder = time.monotonic(), out_folder(out)
+    loaded, words = open_dataset(dataset, data, options)
+    if (preset := preset or default_preset(loaded)) not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    check_range("seed", seed, 0, 2**32 - 1)
+    recipe = configured(SegmenterTraining(), "train segmenter", PRESETS[preset] | dict(settings or {}))
+    compute = local_compute(device)
+    rows, held, groups = split_rows(loaded, split, recipe.duplicates)
+
+    def fit(checkpoint: Path) -> Weights:
+        with seeded(seed):
+            network = recipe.unet(recipe.pretrained)
+        note(f"Training a segmenter on {len(rows):,} images")
+        pool = pool_of(np.arange(len(rows)), np.zeros(len(rows), int), groups[rows], 1)
+        pixels, masks = loaded.pixels(recipe.size, rows), loaded.masks(recipe.size, rows)
+        train(
+            network, recipe, MaskedSet(pixels, pool, compute.device, masks=masks), seed, compute, checkpoint
+        )
+        return network.state_dict(), {"kind": KIND, "settings": shareable(recipe)}
+
+    seen = loaded.hashes[rows].tolist(), mask_hashes(loaded, rows).tolist(), groups[rows]
+    key = content_key(KIND, recipe.revision, shareable(recipe), seen, seed, compute.kind, compute.precision)
+    segmenter = Segmenter(trained_once(folder, key, fit), key, compute)
+    values, exhibits, notes = score_segmenter(segmenter, loaded, held, groups[held])
+    if unmasked := int((~loaded.has_mask).sum()):
+        notes.append(f"Left out for lack of a mask: {counted(unmasked, 'image')}.")
+    tested = loaded.hashes[held].tolist(), mask_hashes(loaded, held).tolist(), groups[held]
+    study = Study(
+        title=f"Lesion segmenter on {loaded.title}, U-Net on {recipe.encoder}",
+        exhibits=exhibits,
+        notes=[
+            f"On the {split} part: {len(held):,} images in {len(set(groups[held])):,} groups. None is "
+            f"among the groups of the {len(rows):,} training images. 95% intervals resample groups.",
+            *notes,
+        ],
+        kind=KIND,
+        key=content_key(key, tested, REVISION, loaded.caveats),
+        command=recorded_command("train segmenter", words, settings, split=split, preset=preset, seed=seed),
+        dataset=loaded.name,
+        caveats=loaded.caveats,
+        settings=shareable(recipe),
+        seed=seed,
+        device=compute.kind,
+        seconds=round(time.monotonic() - started, 1),
+        models=(key,),
+        values=values,
+    )
+    write_study(study, folder)
+    return study

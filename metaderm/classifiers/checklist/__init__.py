@@ -1,0 +1,1 @@
+"""The gated multi-task network and the 7-point checklist."""

@@ -1,0 +1,1 @@
+"""The classifier over a tree of diseases."""
