@@ -32,6 +32,7 @@ _HOMES = {
     "audit_robustness": "audits.robustness.audit",
     "audit_ood": "audits.ood.audit",
     "explain": "audits.explain.explain",
+    "save_pictures": "reports.saliency",
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "fetch_dataset": "data.fetch",

@@ -8,10 +8,9 @@ import torch
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from metaderm import Classifier, load_dataset
+from metaderm import Classifier, MetadermError, load_dataset
 from metaderm.data.plain_frames import plain_frames
 from metaderm.predict.unlike import FIXED_THRESHOLD, Reference, nearest_distances
-from metaderm.training.weights import load_weights, save_weights
 
 
 def test_left_out_distances_skip_the_own_group_and_copies():
@@ -75,13 +74,23 @@ def test_frames_without_skin_are_flagged_by_any_model_and_file(run, metaderm):
     assert found[0]["threshold"] == grouped[0].threshold == saved[0].threshold != FIXED_THRESHOLD
     assert b"lesion-0" not in Path("new.safetensors").read_bytes()
 
-    tensors, facts = load_weights(Path("new.safetensors"))
-    facts["support"] = {name: facts["support"][name] for name in ("images", "labels")}
-    save_weights(Path("old.safetensors"), tensors, facts)
-    assert [own.unlike for own in Classifier.load("old.safetensors").classify(queries)] == [False, True, True]
-
     one_shot = Classifier("runs").fit([files[1], files[-1]], ["a", "b"])
     assert [own.unlike for own in one_shot.classify(queries[1:])] == [True, True]
     assert one_shot.classify(files[0], max_distance=0)[0].reason == "far"
     grey_support = Classifier("runs").fit(["grey.png", files[-1]], ["a", "b"])
     assert not grey_support.classify("grey.png")[0].unlike
+
+
+def test_bad_images_are_all_named_and_skipped_only_on_request(run, stripes, capsys):
+    run(dataset := stripes())
+    classifier = Classifier("runs").fit_pixels(dataset.pixels(16)[:28], list(dataset.table["label"][:28]))
+    Path("new").mkdir()
+    for number in range(300):
+        Image.fromarray(dataset.pixels(16)[0]).save(f"new/{number:03}.png")
+    for name in ("000", "299"):
+        Path(f"new/{name}.png").write_bytes(b"")
+    with pytest.raises(MetadermError, match=r"(?s)000\.png.*299\.png.*--skip-bad-images"):
+        classifier.classify("new")
+    found = classifier.classify("new", skip_bad_images=True)
+    assert [Path(own.image).stem for own in found] == [f"{number:03}" for number in range(1, 299)]
+    assert "299.png" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Any attribute of a dataset as a few named bins."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ MAX_EXACT_NUMBERS = 10  # more distinct numbers than this are binned
 MAX_NAMED_THIN = 12  # with more values than this, thin ones go unnamed: they may identify a patient
 MAX_BINS = 60
 RARE = "rare values"
+IDENTIFIER = re.compile(r"(patient|subject|person|case|lesion|record)(id|no|num|number|name)?|mrn|(sur)?name")
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,11 @@ class Bins:
 
 def attribute_named(dataset: Dataset, name: str) -> str:
     """The dataset's own spelling. `tone` means ITA unless the dataset has such a column."""
-    known = {"tone": ITA} | {folded(own): own for own in dataset.attributes} | {ITA: ITA}
+    known = {"tone": ITA} | {folded(own): own for own in ("part", *dataset.attributes)} | {ITA: ITA}
     if folded(name) not in known:
         raise unknown(f"attribute of {dataset.name}", name, [*dataset.attributes, ITA])
+    if IDENTIFIER.fullmatch(re.sub(r"\W", "", folded(name))):
+        raise MetadermError(f"{name} seems to identify people, and a study may be shared. Use another --by.")
     return known[folded(name)]
 
 

@@ -20,11 +20,10 @@ from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
 from metaderm.runs.lookup import EarlierRun
 from metaderm.runs.record import Record
-from metaderm.runs.request import open_dataset
+from metaderm.runs.request import open_dataset, recorded_dataset
 from metaderm.runs.saved import Saved, from_file
 from metaderm.runs.study import Study
 from metaderm.runs.trial import Trial
-from metaderm.store.keys import content_key
 from metaderm.training.compute import local_compute
 
 _ADVICE = "Give the --dataset, --data and other dataset options of that run."
@@ -63,14 +62,24 @@ class FewShotSubject:
     def saved(self) -> Saved:
         return from_file(self.run.model, *self.choices)
 
+    def check_inductive(self) -> None:
+        if self.record.transductive:
+            raise MetadermError(
+                f"{self.record.learner} is transductive, so its queries cannot be judged one by one."
+            )
+
     @cached_property
-    def episodes(self) -> Episodes:
-        """The record's own. The one fold's `train` rows are the head images that the model may have seen."""
+    def trial(self) -> Trial:
         own, given = self.record, None
         if own.own_suite:
             listing = self.run.record_path.parents[1] / "episodes" / f"{own.listing}.csv.gz"
             given = read_suite(listing, self.dataset, own.sampling)[2]
-        return Trial(self.dataset, own.sampling, own.episodes, given).episodes()
+        return Trial(self.dataset, own.sampling, own.episodes, given)
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        """The record's own. The one fold's `train` rows are the head images that the model may have seen."""
+        return self.trial.episodes()
 
 
 @dataclass(frozen=True)
@@ -111,7 +120,13 @@ class WholeSubject:
     @cached_property
     def classifier(self) -> WholeClassifier:
         """The first fold's model, which has not seen `test_rows`."""
-        return open_classifier(model_file(self.study, self.out, fold=0), self.choices[2], self.choices[1])
+        model = open_classifier(model_file(self.study, self.out, fold=0), self.choices[2], self.choices[1])
+        labels = np.array([*model.classes, ""], object)[model.targets(self.dataset)[self.held_out["row"]]]
+        if (labels != self.held_out["label"]).any():
+            raise MetadermError(
+                f"The model was trained with other labels than {self.dataset.name}'s. {_ADVICE}"
+            )
+        return model
 
     @cached_property
     def test_rows(self) -> np.ndarray:
@@ -140,15 +155,21 @@ def open_subject(
     device: str = "auto",
 ) -> Subject:
     """`model` is the `--out` folder of `bench` or `train`, or one record or study in it."""
-    found = find_model(Path(model).expanduser(), learner, backbone)
-    own = found.study if isinstance(found, Training) else found.record
-    loaded, words = open_dataset(own.dataset if dataset is None else dataset, data, options or {})
+    if (path := Path(model).expanduser()).suffix == ".safetensors":
+        raise MetadermError(f"{path} is a model without its test. Name the --out folder of bench or train.")
+    found = find_model(path, learner, backbone)
+    if not isinstance(dataset, Dataset):
+        own = found.study if isinstance(found, Training) else found.record
+        name, options = recorded_dataset(own.command, path, options or {})
+        dataset = dataset or name
+    loaded, words = open_dataset(dataset, data, options or {})
     words, choices = ("--model", "MODEL", *words), (learner, backbone, device)
     if isinstance(found, Training):
         return WholeSubject(loaded, words, found.study, found.out, choices)
     if found.record.split != "test":
         raise MetadermError(f"{model} is a validation run, which has a model for each fold. Name a test run.")
     subject = FewShotSubject(loaded, words, found, choices)
-    if content_key(loaded.hashes[subject.episodes.folds[0].test].tolist()) != found.record.pixels:
-        raise MetadermError(f"{model} was tested on other images than this {loaded.name}'s. {_ADVICE}")
+    own = found.record
+    if subject.trial.pixel_keys != {"pixels": own.pixels, "head_pixels": own.head_pixels}:
+        raise MetadermError(f"{model} was made with other images than this {loaded.name}'s. {_ADVICE}")
     return subject

@@ -66,7 +66,9 @@ class Trained(Backbone):
         facts, groups = self._classifier.facts, dataset.table["group"]
         learned = {folded(label) for labels in facts["trained_on"].values() for label in labels}
         near = groups.iloc[fold.test].isin(groups[np.isin(dataset.hashes, facts["images"])])
-        seen = some(name for name in fold.rare if folded(name) in learned)
+        # By name too, since another copy of the dataset has other hashes.
+        common = sorted(set(fold.common) & set(facts["trained_on"].get(dataset.name, ())))
+        seen = some([*(name for name in fold.rare if folded(name) in learned), *common])
         if seen or near.any():
             what = (
                 f"the test classes {seen}" if seen else f"the lesions of {counted(near.sum(), 'test image')}"

@@ -43,6 +43,9 @@ def episodes(
     from metaderm.episodes.sampler import Sampling, count_or_word, sample_episodes
     from metaderm.progress import note
 
+    for path in filter(None, (out, trainable)):
+        if not path.name.lower().endswith((".csv", ".csv.gz")):
+            raise MetadermError(f"The name {path} must end in .csv or .csv.gz.")
     sampling = Sampling(
         protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed
     )

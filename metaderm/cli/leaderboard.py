@@ -54,14 +54,15 @@ def leaderboard(
 
     Example: metaderm leaderboard runs --pivot --baseline protonet --format latex
     """
-    from metaderm.data.load import load_dataset
     from metaderm.leaderboard.leaderboard import make_leaderboard
     from metaderm.progress import note
     from metaderm.reports.leaderboard import FORMATS, format_leaderboard, save_shots_plot
     from metaderm.store.files import write_text
 
     endings = {ending: name for name, ending in FORMATS.items()}
-    form = form or endings.get(out.suffix.lower() if out else "", "table")
+    if out and not form and out.suffix.lower() not in endings:
+        raise MetadermError(f"The name {out} must end in {', '.join(endings)}. Or give --format.")
+    form = form or (endings[out.suffix.lower()] if out else "table")
     if show_images and form != "html":
         raise MetadermError("--show-images needs --format html.")
     found = make_leaderboard(
@@ -69,8 +70,7 @@ def leaderboard(
         dataset=dataset, protocol=protocol, split=split, ways=ways, shots=shots, learner=learner,
         backbone=backbone, preset=preset, seed=seed,
     )  # fmt: skip
-    names = dict.fromkeys(board.first.dataset for board in found.boards if show_images)
-    text = format_leaderboard(found, form, [load_dataset(name, data, **vars(reading)) for name in names])
+    text = format_leaderboard(found, form, found.datasets(data, vars(reading)) if show_images else ())
     if plot:
         save_shots_plot(found, plot)
     if out:

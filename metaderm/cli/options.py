@@ -16,7 +16,7 @@ EpisodeSeed = Annotated[int, Option(help="Seeds episodes and parts.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="Change a setting: steps=300, reptile.lr=0.5. Repeatable."),
+    Option("--set", metavar="NAME=VALUE", help="Change one of the settings in the docs. Repeatable."),
 ]
 DatasetName = Annotated[str, Option(help=f"One of: {', '.join(DATASETS)}.")]
 RunDataset = Annotated[str | None, Option(help="See `metaderm list`. Default: the model's own.")]

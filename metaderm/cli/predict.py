@@ -31,7 +31,7 @@ def predict(
     sheet: Annotated[str | None, Option(help="The sheet of an xlsx file.")] = None,
     image_root: Annotated[Path | None, Option(help="The folder of images, if not the table's.")] = None,
     skip_bad_images: Annotated[
-        bool, Option("--skip-bad-images", help="Go on without support images that are missing.")
+        bool, Option("--skip-bad-images", help="Go on without missing or unreadable images.")
     ] = False,
     max_distance: Annotated[
         float | None,
@@ -73,7 +73,7 @@ def predict(
         classifier.save(save)
         note(f"Saved the classifier as {save}")
     if images:
-        predictions = classifier.classify(images, max_distance)
+        predictions = classifier.classify(images, max_distance, skip_bad_images)
         print(FORMATS[form](predictions))
         if form != "table" and (warning := unlike_warning(predictions)):
             note(warning)

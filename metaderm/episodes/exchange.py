@@ -35,13 +35,7 @@ def read_suite(path: Path, dataset: Dataset, sampling: Sampling) -> tuple[Sampli
     """The sampling with the file's ways and shots, its length, and its episodes if they are other ones."""
     table = _checked_rows(path, dataset, sampling.protocol)
     ways, shots = _shape(table, path)
-    folds = make_folds(
-        dataset,
-        sampling.split,
-        2 if sampling.ways == "all" else min(ways, 2),
-        sampling.with_head,
-        sampling.episode_seed,
-    )
+    folds = make_folds(dataset, sampling.split, 2, sampling.with_head, sampling.episode_seed)
     common = len(set(table["label"]) & set(folds[0].common))
     sampling = replace(sampling, ways="all" if sampling.ways == "all" else ways - common, shots=shots)
     count = int(table["episode"].max()) + 1

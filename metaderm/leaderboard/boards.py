@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from metaderm.data.names import some, with_caveats
-from metaderm.errors import MetadermError
+from metaderm.errors import MetadermError, unknown
 from metaderm.exhibits import Value
-from metaderm.leaderboard.collect import grouped
+from metaderm.leaderboard.collect import by_division, grouped
 from metaderm.leaderboard.labels import method_labels
 from metaderm.runs.record import Record
 from metaderm.scoring.paired import LEVEL, combined, difference, holm, mean_of, p_values, shared_ranks
@@ -67,19 +67,12 @@ class Board:
     def title(self) -> str:
         return f"{self.data}, {self.first.question}, {self.first.shots}-shot"
 
-    def find(self, baseline: str) -> Entry | None:
-        """The entry with this label, or the only one whose label has all its words."""
-        words = set(baseline.replace(",", " ").split())
-        exact = [own for own in self.entries if own.label == baseline]
-        matches = exact or [own for own in self.entries if words <= set(own.label.replace(",", " ").split())]
-        if len(matches) > 1:
-            listed = some((repr(own.label) for own in matches), 10)
-            raise MetadermError(f"--baseline {baseline} could be {listed}. Give the whole label.")
-        return matches[0] if matches else None
+    def find(self, label: str | None) -> Entry | None:
+        return next((own for own in self.entries if own.label == label), None)
 
     def differences(self, baseline: str | None) -> dict[str, Value]:
         """From the baseline, by label. Those that hold after correction for their number are marked."""
-        if not baseline or not (base := self.find(baseline)):
+        if not (base := self.find(baseline)):
             return {}
         found = {own.label: own.minus(base) for own in self.entries if own is not base}
         adjusted = holm([p for _, p in found.values()])
@@ -87,6 +80,24 @@ class Board:
             label: value.model_copy(update={"mark": "*" * bool(p < LEVEL)})
             for (label, (value, _)), p in zip(found.items(), adjusted, strict=True)
         }
+
+
+def baseline_label(boards: Sequence[Board], baseline: str) -> str:
+    """This label, or the only one on any board that has all its words."""
+    labels, words = (
+        {own.label for board in boards for own in board.entries},
+        baseline.replace(",", " ").split(),
+    )
+    matches = sorted(
+        {baseline} & labels or (o for o in labels if set(words) <= set(o.replace(",", " ").split()))
+    )
+    if len(matches) > 1:
+        raise MetadermError(
+            f"--baseline {baseline} could be {some(map(repr, matches), 10)}. Give the whole label."
+        )
+    if not matches:
+        raise unknown("baseline", baseline, labels)
+    return matches[0]
 
 
 def _data(record: Record) -> Hashable:
@@ -119,10 +130,7 @@ def _entries(records: Sequence[Record], labels: dict[str, str]) -> list[Entry]:
 
 def _ranked(entries: list[Entry]) -> list[Entry]:
     ranked = []
-    for division, members in sorted(
-        grouped(entries, lambda own: own.first.division).items(),
-        key=lambda item: (item[0] == "floor", item[0]),
-    ):
+    for division, members in by_division(entries, lambda own: own.first.division).items():
         if division != "floor":
             ranks = shared_ranks([own.records for own in members])
             members = [replace(own, rank=rank) for own, rank in zip(members, ranks, strict=True)]

@@ -26,6 +26,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
+def by_division(items: Iterable[Item], division: Callable[[Item], str]) -> dict[str, list[Item]]:
+    """In the order that tables show: the floors last."""
+    return dict(sorted(grouped(items, division).items(), key=lambda item: (item[0] == "floor", item[0])))
+
+
 @dataclass(frozen=True)
 class Collection:
     records: list[Record]

@@ -46,7 +46,7 @@ def shots_chart(boards: Sequence[Board]) -> Chart:
 
 def _differences_chart(boards: Sequence[Board], baseline: str | None) -> list[Chart]:
     ranked = [own for own in boards[-1].entries if own.rank] or boards[-1].entries
-    base = (baseline and boards[-1].find(baseline)) or max(ranked, key=lambda own: own.accuracy.value)
+    base = boards[-1].find(baseline) or max(ranked, key=lambda own: own.accuracy.value)
     shown, series = _shown(boards), []
     for board in boards:
         entries = {own.label: own for own in board.entries}

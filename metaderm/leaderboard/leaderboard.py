@@ -1,19 +1,22 @@
 """`metaderm leaderboard`: any folders of records, as sections of tables and charts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from metaderm.data.dataset import Dataset
+from metaderm.data.load import load_dataset
 from metaderm.data.names import comma_list, counted, some
 from metaderm.errors import MetadermError, unknown
 from metaderm.exhibits import Exhibit, Section
-from metaderm.leaderboard.boards import Board, make_boards
+from metaderm.leaderboard.boards import Board, baseline_label, make_boards
 from metaderm.leaderboard.collect import collect, current, filtered, grouped
 from metaderm.leaderboard.figures import figures
 from metaderm.leaderboard.published import Published, read_published
 from metaderm.leaderboard.rankings import pivot, ranking
 from metaderm.runs.record import Record
+from metaderm.runs.request import recorded_dataset
 from metaderm.runs.study import Study
 
 Source = str | Path | Record | Study
@@ -45,6 +48,14 @@ class Leaderboard:
         )
         explained = [LEGEND, *[RANKS] * (not self.pivoted), *[compared] * bool(self.baseline)]
         return explained * bool(self.boards) + self.omissions
+
+    def datasets(self, data: str | Path | None, options: Mapping[str, Any]) -> list[Dataset]:
+        """The boards' own data, read with the options that their records were made with."""
+        firsts = {(board.first.dataset, board.first.tail): board.first for board in self.boards}.values()
+        if data and len({own.dataset for own in firsts}) > 1:
+            raise MetadermError("--data is the place of one dataset. Choose it with --dataset.")
+        recorded = (recorded_dataset(own.command, f"A record of {own.dataset}", options) for own in firsts)
+        return [load_dataset(name, data, **own) for name, own in recorded]
 
     def tables(self, wide: bool = False) -> list[Section]:
         """`wide` adds the scores that a page has no room for."""
@@ -94,17 +105,22 @@ def make_leaderboard(
     everything = found.records
     latest = everything if superseded else current(everything)
     studies = sorted(found.studies, key=lambda study: (study.dataset, study.kind, study.title))
-    if filters.get("dataset"):
-        wanted = comma_list(filters["dataset"])
-        studies = [study for study in studies if study.dataset in wanted]
-    boards = make_boards(filtered(latest, filters) if latest else [])
+    shown = latest
+    if wanted := set(comma_list(filters.pop("dataset", None) or ())):
+        present = {own.dataset for own in latest} | {
+            name for own in studies for name in own.dataset.split("+")
+        }
+        for name in sorted(wanted - present):
+            raise unknown("--dataset among these records:", name, present)
+        studies = [study for study in studies if wanted & set(study.dataset.split("+"))]
+        shown = [record for record in latest if record.dataset in wanted]
+    boards = make_boards(filtered(shown, filters) if shown else [])
     if not boards and not studies:
         places = some(source for source in sources if isinstance(source, str | Path))
         raise MetadermError(
             f"There are no records to show in {places}. Name --out folders of bench or score."
         )
-    if baseline and not any(board.find(baseline) for board in boards):
-        raise unknown("baseline", baseline, {entry.label for board in boards for entry in board.entries})
+    baseline = baseline_label(boards, baseline) if baseline else None
     omissions = [f"Left out as damaged: {some(found.damaged, 20)}."] * bool(found.damaged)
     if hidden := len(everything) - len(latest):
         omissions.append(f"Hidden as superseded by a later revision: {counted(hidden, 'record')}.")

@@ -8,9 +8,11 @@ from metaderm.exhibits import Cell, Table, Value
 from metaderm.leaderboard.boards import Board, Entry
 from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.published import Published
+from metaderm.runs.record import Record
 
 PUBLISHED = "published under other protocols, and not ranked"
 EXPOSED = "(!) Pretrained on this dataset: it may have seen the test images."
+CHANGING_THE_TEST = ("--tail", "--where", "--label-map")
 MORE_SCORES = {"balanced accuracy": "balanced_accuracy", "F1": "f1", "calibration error": "calibration_error"}
 
 
@@ -31,6 +33,13 @@ def _command(entry: Entry) -> str:
     if not entry.first.models:
         return "; ".join(record.command for record in entry.records)
     return re.sub(r"--seed \d+", f"--seed {seeds}", entry.first.command)
+
+
+def _other_classes(own: Record) -> list[str]:
+    changes = [word for word in own.command.split() if word in CHANGING_THE_TEST]
+    return [f"Our {own.dataset} has {some(changes)}, so published figures may be for other images."] * bool(
+        changes
+    )
 
 
 def _cells(entry: Entry) -> dict[str, Cell]:
@@ -65,6 +74,7 @@ def ranking(board: Board, published: Sequence[Published], baseline: str | None, 
         cited = {"method": figure.label, "accuracy": _percent(figure.accuracy), "AUC": _percent(figure.auc)}
         rows.append([(cited | {"made by": f"Protocol: {figure.protocol}"}).get(name) for name in columns])
     notes = [f"Too small, so left out: {some(own.left_out, 100)}."] * bool(own.left_out)
+    notes += _other_classes(own) * bool(beside)
     if own.queries == "all" and own.protocol != "strict":
         notes.append(f"Always guessing an episode's largest class scores {100 * own.majority_rate:.1f}.")
     notes += [EXPOSED] * any(entry.first.saw_test_set for entry in board.entries)
@@ -98,7 +108,7 @@ def pivot(boards: Sequence[Board], published: Sequence[Published], baseline: str
             row |= {name: entry.accuracy, f"{name} difference": differences.get(entry.label)}
         for figure in (figure for figure in published if figure.beside(own)):
             cells.setdefault((PUBLISHED, figure.label), {})[name] = _percent(figure.accuracy)
-            notes.append(f"{figure.citation}, {figure.dataset}: {figure.protocol}.")
+            notes += [f"{figure.citation}, {figure.dataset}: {figure.protocol}.", *_other_classes(own)]
     rows: list[list[Cell] | str] = []
     divisions = grouped(cells, lambda key: key[0])
     for division in sorted(divisions, key=lambda name: (name == PUBLISHED, name == "floor", name)):

@@ -13,8 +13,9 @@ from torch import Tensor
 from metaderm.classifiers.files import KINDS, model_file, open_classifier
 from metaderm.classifiers.lookup import Training, find_model
 from metaderm.data.folders import image_files
-from metaderm.data.images import read_images, squeeze
+from metaderm.data.images import bad_images, read_batches, read_image, read_images, squeeze
 from metaderm.data.load import labelled_images
+from metaderm.data.names import file_text
 from metaderm.errors import MetadermError
 from metaderm.predict.few_shot import FewShot, applied, check_support
 from metaderm.predict.prediction import Prediction
@@ -25,8 +26,6 @@ from metaderm.runs.saved import FEW_SHOT_KINDS, from_file, from_run, without_hea
 from metaderm.runs.settings import Settings
 from metaderm.training.model import Model
 from metaderm.training.weights import load_weights, save_weights
-
-CHUNK = 512  # images held in memory at once
 
 Images = str | Path | Iterable[str | Path]
 
@@ -105,6 +104,8 @@ class Classifier:
         check_support(list(table["label"]))
         pixels = read_images(list(table["path"]), self.size)
         own.fit(pixels, list(table["label"]), list(table["image"]), list(table["group"]))
+        if own.source.method.learner.transductive:
+            note("This learner is transductive: an image's label depends on the others that go with it.")
         if not (own.source.temperatures or own.source.method.calibrated):
             note(
                 "These probabilities are not calibrated. To calibrate a run, repeat it with "
@@ -134,7 +135,9 @@ class Classifier:
     def predict(self, images: Images) -> list[str]:
         return [self.classes[way] for way in self.predict_proba(images).argmax(1)]
 
-    def classify(self, images: Images, max_distance: float | None = None) -> list[Prediction]:
+    def classify(
+        self, images: Images, max_distance: float | None = None, skip_bad_images: bool = False
+    ) -> list[Prediction]:
         """Each image's label and probabilities, whether it is unlike the model's own images, and the rest.
 
         `max_distance` replaces the threshold on the distance to the nearest of those.
@@ -142,14 +145,14 @@ class Classifier:
         if max_distance is not None and not 0 <= max_distance <= 2:
             raise MetadermError(f"--max-distance is a cosine distance, from 0 to 2, not {max_distance}.")
         own, predictions = self._own, []
-        for files, pixels in self._chunks(_files(images)):
+        for files, pixels in self._chunks(_files(images), skip_bad_images):
             embeddings = self._embed(pixels)
             probabilities, details = own.probabilities(pixels, embeddings), own.details(embeddings)
             threshold = own.reference.threshold if max_distance is None else max_distance
             distances, reasons = own.reference.judge(pixels, embeddings, threshold)
             predictions += [
                 Prediction(
-                    image=str(file),
+                    image=file_text(str(file)),
                     label=self.classes[probabilities[at].argmax()],
                     probabilities=dict(zip(self.classes, probabilities[at].tolist(), strict=True)),
                     unlike=bool(reasons[at]),
@@ -184,9 +187,19 @@ class Classifier:
     def _embed(self, pixels: np.ndarray) -> Tensor:
         return applied(self._own.encoder, pixels, self._own.compute)
 
-    def _chunks(self, files: list[Path]) -> Iterator[tuple[list[Path], np.ndarray]]:
-        for start in range(0, len(files), CHUNK):
-            yield (own := files[start : start + CHUNK]), read_images(own, self.size)
+    def _chunks(self, files: list[Path], skip: bool = False) -> Iterator[tuple[list[Path], np.ndarray]]:
+        """Unless bad images are skipped, those after the first are only read, to name them all."""
+        problems: dict[int, str] = {}
+        for places, pixels in read_batches(
+            lambda at: read_image(files[at], self.size), range(len(files)), problems
+        ):
+            if skip or not problems:
+                yield [files[at] for at in places], pixels
+        listed = [problems[at] for at in sorted(problems)]
+        if len(listed) == len(files) or (listed and not skip):
+            raise bad_images(listed, "Fix or remove them, or go on without them with --skip-bad-images.")
+        if listed:
+            note(str(bad_images(listed, "They have no label in the output.")))
 
     def _squeezed(self, pixels: np.ndarray) -> np.ndarray:
         pixels = np.asarray(pixels[:])

@@ -9,6 +9,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError, unknown
 from metaderm.leaderboard.figures import shots_chart
 from metaderm.leaderboard.leaderboard import Leaderboard
+from metaderm.progress import note
 from metaderm.reports.tables import sections_csv, sections_text
 
 FORMATS = {"table": ".txt", "markdown": ".md", "latex": ".tex", "csv": ".csv", "html": ".html"}
@@ -22,6 +23,8 @@ def format_leaderboard(leaderboard: Leaderboard, form: str = "table", images: It
     if form == "html":
         return _report(leaderboard, images)
     if form == "csv":
+        if leaderboard.boards and leaderboard.studies:
+            note("The CSV holds the few-shot results. For the studies, name their folder alone.")
         return sections_csv(leaderboard.tables(wide=True) if leaderboard.boards else leaderboard.studies)
     return sections_text([*leaderboard.tables(), *leaderboard.studies], form).lstrip() + "\n"
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from metaderm.data.names import some, with_caveats
-from metaderm.leaderboard.collect import grouped
-from metaderm.reports.tables import aligned
+from metaderm.exhibits import Cell, Table
+from metaderm.leaderboard.collect import by_division, grouped
+from metaderm.leaderboard.rankings import EXPOSED
+from metaderm.reports.tables import as_text
 from metaderm.runs.record import Record
 from metaderm.scoring.scores import Interval
 
@@ -50,42 +52,36 @@ def _columns(records: Sequence[Record]) -> dict[str, Callable[[Record], Any]]:
     return {name: cell for name, cell in columns.items() if callable(cell)}
 
 
-def _per_class(records: Sequence[Record]) -> str:
+def _per_class(records: Sequence[Record]) -> Table:
     """The clinic's question, for each method at its largest number of shots."""
     shots = max(record.shots for record in records)
     shown = [record for record in records if record.shots == shots]
-    rows = [
-        ["class", *(f"{r.learner} {r.variant}".strip() for r in shown)],
-        ["", *(r.backbone for r in shown)],
-    ]
+    rows: list[list[Cell] | str] = [["", *(r.backbone for r in shown)]]
     for name in sorted({name for record in shown for name in record.per_class}):
         scores = [record.per_class.get(name) for record in shown]
         rows.append(
             [name, *(f"{_percent(s.sensitivity)} / {_percent(s.specificity)}" if s else "" for s in scores)]
         )
-    return f"Sensitivity / specificity, {shots}-shot\n{aligned(rows)}"
+    columns = ["class", *(f"{r.learner} {r.variant}".strip() for r in shown)]
+    return Table(title=f"Sensitivity / specificity, {shots}-shot", columns=columns, rows=rows)
 
 
-def _table(title: str, records: Sequence[Record]) -> str:
+def _tables(title: str, records: Sequence[Record]) -> list[Table]:
     columns = _columns(records)
-    rows: list[list[str] | str] = [list(columns)]
-    for name, members in sorted(
-        grouped(records, lambda r: r.division).items(), key=lambda item: (item[0] == "floor", item[0])
-    ):
-        rows += [f"-- {name}", *([str(cell(record)) for cell in columns.values()] for record in members)]
-    lines = [title, aligned(rows)]
-    for (shots, names), _ in grouped(records, lambda r: (r.shots, r.left_out)).items():
+    table = Table(title=title, columns=list(columns), rows=[])
+    for name, members in by_division(records, lambda r: r.division).items():
+        table.rows.append(name)
+        table.rows.extend([str(cell(record)) for cell in columns.values()] for record in members)
+    for shots, names in grouped(records, lambda r: (r.shots, r.left_out)):
         if names:
-            lines.append(
+            table.notes.append(
                 f"* Too small for {shots}-shot episodes, so left out ({len(names)}): {some(names, 100)}"
             )
-    if any(record.saw_test_set for record in records):
-        lines.append("(!) Pretrained on this dataset: it may have seen the test images.")
-    if any(record.all_ways or record.with_head for record in records):
-        lines.append(f"\n{_per_class(records)}")
-    return "\n".join(lines)
+    table.notes.extend([EXPOSED] * any(record.saw_test_set for record in records))
+    return [table, _per_class(records)] if any(r.all_ways or r.with_head for r in records) else [table]
 
 
 def format_results(records: Iterable[Record]) -> str:
     """Records as plain-text tables, one for each dataset, protocol and number of ways."""
-    return "\n\n".join([*(_table(title, own) for title, own in grouped(records, _title).items()), LEGEND])
+    tables = [table for title, own in grouped(records, _title).items() for table in _tables(title, own)]
+    return "\n\n".join([*map(as_text, tables), LEGEND])

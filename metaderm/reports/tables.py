@@ -25,7 +25,17 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "±": r"$\pm$",
     "†": r"\dag{}",
     '"': "''",
+    **{"\u2018": "`", "\u2019": "'", "“": "``", "”": "''", "\u2013": r"\textendash{}", "—": r"\textemdash{}"},
+    **{
+        "°": r"$^\circ$",
+        "µ": r"$\mu$",
+        "≥": r"$\geq$",
+        "≤": r"$\leq$",
+        "\u00d7": r"$\times$",
+        "…": r"\dots{}",
+    },
 }
+MAX_LATEX_ROWS = 40  # a tabular cannot run over a page
 _ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
 
 
@@ -112,13 +122,22 @@ def latex_text(text: str) -> str:
         known = (base.isascii() and set(accents) <= _ACCENTS and letter < "\u0180") or letter in "ßæÆøØœŒłŁ"
         return _LATEX.get(letter, letter if known else f"U+{ord(letter):04X}")
 
-    return "".join(map(escaped, printable(text))).replace("--", "-{}-")
+    return "".join(map(escaped, printable(text.replace("\u00a0", " ")))).replace("--", "-{}-")
 
 
 def as_latex(table: Table) -> str:
     """Needs the packages booktabs and graphicx. A table wider than the line is scaled down to it."""
-    table = _footnoted(table)
+    table, size = _footnoted(table), MAX_LATEX_ROWS
+    parts = [table.rows[start : start + size] for start in range(0, len(table.rows) or 1, size)]
+    return "\n\n".join(
+        _tabular(
+            table.title + " (continued)" * bool(place), table, rows, table.notes * (place == len(parts) - 1)
+        )
+        for place, rows in enumerate(parts)
+    )
 
+
+def _tabular(title: str, table: Table, rows: Sequence[Sequence[Cell] | str], notes: list[str]) -> str:
     def cell(own: Cell) -> str:
         text = latex_text(cell_text(own))
         return text.replace("-", "$-$") if isinstance(own, Value) else text
@@ -132,16 +151,16 @@ def as_latex(table: Table) -> str:
     return "\n".join(
         [
             r"\begin{center}",  # not a float: LaTeX holds only a few of those at once
-            rf"\textbf{{{latex_text(table.title)}}}\par\nopagebreak\smallskip",
+            rf"\textbf{{{latex_text(title)}}}\par\nopagebreak\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             line(table.columns),
             r"\midrule",
-            *map(line, table.rows),
+            *map(line, rows),
             r"\bottomrule",
             r"\end{tabular}}",
-            *(rf"\par{{\footnotesize {latex_text(note)}\par}}" for note in table.notes),
+            *(rf"\par{{\footnotesize {latex_text(note)}\par}}" for note in notes),
             r"\end{center}",
         ]
     )

@@ -108,8 +108,7 @@ def reproduce_paper(
         seconds=round(time.monotonic() - started, 1),
         values={f"{own.dataset}: {own.claim}": own.difference for own in verdicts},
     )  # fmt: skip
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _place(name: str, data: str | Path | None) -> Path | None:

@@ -1,47 +1,25 @@
 """`metaderm reproduce RECORD`: run one of our results again, and compare."""
 
-import shlex
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.catalog import BACKBONES
-from metaderm.data.options import DataOptions, changed
+from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
 from metaderm.exhibits import Cell, Table, Value
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.bench import bench
 from metaderm.runs.record import EXTERNAL, Record, read_record
-from metaderm.runs.request import PUBLIC_OPTIONS, out_folder, recorded_command
+from metaderm.runs.request import out_folder, recorded_command, recorded_dataset
 from metaderm.runs.settings import Settings
-from metaderm.runs.study import Study, write_study
+from metaderm.runs.study import Study, read_study, write_study
 from metaderm.scoring.paired import LEVEL, difference, p_values
 from metaderm.store.keys import content_key
 
 COMPARED = {"accuracy": "accuracy", "AUC": "auc", "balanced accuracy": "balanced_accuracy", "F1": "f1"}
-
-
-def _dataset_options(record: Record, path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The dataset's name and options from the recorded command, which is read but never run."""
-    try:
-        words = shlex.split(record.command)
-    except ValueError as error:
-        raise MetadermError(f"{path} is damaged: its command cannot be read ({error}).") from error
-    recorded = {
-        word[2:].replace("-", "_"): value
-        for word, value in zip(words, [*words[1:], ""], strict=True)
-        if word[:2] == "--"
-    }
-    given = changed(given)
-    for name in DataOptions.__dataclass_fields__.keys() & recorded.keys() - given.keys():
-        if name not in (*PUBLIC_OPTIONS, "skip_bad_images", "train_data"):
-            raise MetadermError(
-                f"{path} was made with --{name.replace('_', '-')}, whose value is private. Give it again."
-            )
-        if name != "train_data":
-            given[name] = recorded[name] if name in PUBLIC_OPTIONS else True
-    return recorded.get("dataset", record.dataset), given
 
 
 def _method(
@@ -61,6 +39,7 @@ def _method(
                 f"{path} was made with {getattr(record, kind)}. Name that code or file with --{kind}."
             )
     own = {name: value for name, value in record.settings.items() if value != "FILE" and not record.is_floor}
+    own |= {"precision": record.precision} if f"precision={record.precision}" in record.command else {}
     if record.settings.get("weights") == "FILE" and "weights" not in settings:
         raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")
     return {
@@ -81,23 +60,27 @@ def reproduce_record(
     out: str | Path = "runs",
     **options: Any,
 ) -> Study:
-    """Run a record's method with its settings, seed and episodes, in a folder of its own under `out`.
+    """Run a record's method with its settings, seed and episodes, from scratch.
 
     `learner`, `backbone`, `settings` and `suite` name the files that a record never does. `options` are the
     fields of `DataOptions` and `Execution`.
     """
     started, path, folder = time.monotonic(), Path(record), out_folder(out)
+    if path.absolute().parent.name == "studies":
+        raise MetadermError(f"{path} is a study. To make it again, run: {read_study(path).command}")
     old = read_record(path)
     if old.own_suite and not suite:
         raise MetadermError(f"{path} was tested on episodes from a file. Name it with --suite.")
     reading = {name: options.pop(name) for name in list(options) if name in DataOptions.__dataclass_fields__}
-    name, reading = _dataset_options(old, path, reading)
+    name, reading = recorded_dataset(old.command, path, reading)
     method = _method(old, path, learner, backbone, settings or {})
+    scratch = folder / ".reruns" / content_key(old.key)  # kept only to resume: a rerun is never looked up
     new = bench(
         name, data, **method, **vars(old.sampling), seed=old.seed,
-        episodes=old.episodes, preset=old.preset, suite=suite, out=folder / ".reruns" / content_key(old.key),
+        episodes=old.episodes, preset=old.preset, suite=suite, out=scratch,
         **reading, **options,
     )[0]  # fmt: skip
+    shutil.rmtree(scratch)
     rows: list[list[Cell] | str] = []
     for label, field in COMPARED.items():
         before, after = getattr(old, field), getattr(new, field)
@@ -125,8 +108,7 @@ def reproduce_record(
         seconds=round(time.monotonic() - started, 1),
         values={"recorded": Value(value=old.accuracy), "now": Value(value=new.accuracy), "difference": gap},
     )
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _verdict(old: Record, new: Record) -> tuple[Value, str]:
@@ -145,7 +127,7 @@ def _verdict(old: Record, new: Record) -> tuple[Value, str]:
 
 
 def _changes(old: Record, new: Record) -> Iterator[str]:
-    if old.pixels != new.pixels or old.head_pixels not in ("", new.head_pixels):
+    if (old.pixels, old.head_pixels) != (new.pixels, new.head_pixels):
         then, now = (", ".join(record.caveats) or "complete" for record in (old, new))
         yield f"This is another copy of the data (recorded: {then}; now: {now})."
     if old.suite != new.suite:

@@ -30,8 +30,8 @@ class Record(Scores):
     head: tuple[str, ...]
     tail: tuple[str, ...]
     pixels: str  # a hash of the tested images' contents
-    head_pixels: str = ""  # and of those that may be trained on
-    class_sizes: dict[str, int] = {}  # images
+    head_pixels: str  # and of those that may be trained on
+    class_sizes: dict[str, int]  # images
 
     protocol: str
     split: str
@@ -90,8 +90,7 @@ class Record(Scores):
     @property
     def terms_layout(self) -> tuple[int, ...]:
         """Group terms can be subtracted only where this is equal."""
-        widths = {len(own[0]) for own in self.group_terms.values()}
-        return (*widths,) if len(widths) == 1 else (*sorted(widths), self.episodes)
+        return tuple(sorted({len(own[0]) for own in self.group_terms.values()}))
 
     @property
     def question(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
 from metaderm.data.names import comma_text, some
-from metaderm.data.options import changed
+from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
 from metaderm.runs.settings import Settings, assignment
 
@@ -63,3 +63,24 @@ def recorded_command(
             assignment(name, "FILE" if isinstance(value, Path) or name == "weights" else value),
         ]
     return shlex.join(parts)
+
+
+def recorded_dataset(
+    command: str, source: str | Path, given: Mapping[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The dataset's name and options in a recorded command, which is read but never run. `given` ones win."""
+    try:
+        words = shlex.split(command)
+        name = words[words.index("--dataset") + 1]
+    except (ValueError, IndexError) as error:
+        raise MetadermError(f"{source} is damaged: its command cannot be read ({error}).") from error
+    options = changed(given)
+    for word, value in zip(words, [*words[1:], ""], strict=True):
+        option = word.removeprefix("--").replace("-", "_")
+        if not word.startswith("--") or option in options or option not in DataOptions.__dataclass_fields__:
+            continue
+        if option in PUBLIC_OPTIONS or option == "skip_bad_images":
+            options[option] = value if option in PUBLIC_OPTIONS else True
+        elif option != "train_data":  # like --data, it has a default place
+            raise MetadermError(f"{source} was made with {word}, whose value is private. Give it again.")
+    return name, options

@@ -1,12 +1,13 @@
 """The record of an audit or of a whole-dataset training. It holds no paths, file names or patient ids."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import metaderm
 from metaderm.exhibits import Section, Value
-from metaderm.store.documents import read_document, write_document
+from metaderm.store.documents import DamagedRecord, read_document, write_document
 
 
 class Study(Section):
@@ -40,11 +41,15 @@ def study_path(out: Path, name: str) -> Path:
     return out / "studies" / f"{name}.json"
 
 
-def write_study(study: Study, out: Path) -> Path:
+def write_study(study: Study, out: Path) -> Study:
+    """A repeat finds its models in the store, so the study keeps the time of the run that made them."""
+    path = study_path(out, study.name)
+    with suppress(FileNotFoundError, DamagedRecord):
+        study = study.model_copy(update={"seconds": max(study.seconds, read_study(path).seconds)})
     content = study.model_dump(mode="json")
     content["exhibits"] = content.pop("exhibits")  # the bulk comes last
-    write_document(content, path := study_path(out, study.name))
-    return path
+    write_document(content, path)
+    return study
 
 
 def read_study(path: str | Path) -> Study:

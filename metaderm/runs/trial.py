@@ -94,6 +94,14 @@ class Trial:
         described = dataset.name, dataset.caveats, dataset.head
         return content_key(self.listing, rows_key(dataset, self.outline.tested), described)
 
+    @property
+    def pixel_keys(self) -> dict[str, str]:
+        """Of the images that are tested, and of those that may be trained on."""
+        return {
+            "pixels": content_key(self.dataset.hashes[self.outline.tested].tolist()),
+            "head_pixels": content_key([rows_key(self.dataset, fold.train) for fold in self.outline.folds]),
+        }
+
     def record_path(self, out: Path, learner: str, backbone: str, key: str) -> Path:
         name = "-".join(re.sub(r"[^\w.]+", "_", word)[:40] for word in (self.dataset.name, learner, backbone))
         return out / "records" / f"{name}-{self.outline.ways}way-{self.sampling.shots}shot-{key[:12]}.json"
@@ -120,8 +128,7 @@ class Trial:
             "head": dataset.head,
             "tail": dataset.tail,
             "class_sizes": {name: int(sizes[name]) for name in (*dataset.head, *dataset.tail)},
-            "pixels": content_key(dataset.hashes[outline.tested].tolist()),
-            "head_pixels": content_key([rows_key(dataset, fold.train) for fold in outline.folds]),
+            **self.pixel_keys,
             **{
                 name: getattr(sampling, name)
                 for name in ("protocol", "split", "with_head", "shots", "episode_seed")

@@ -3,12 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 from typer.testing import CliRunner
 
 from metaderm import Dataset, load_dataset
 from metaderm.audits.confounds import find_confounds, pairwise_accuracy
 from metaderm.cli.data import app
+from metaderm.reports.charts import COLOURS
 
 COUNTS = {"common": 16, "=usual $x^$": 14, "rare": 12, "rarest\x1b[2J": 8}
 
@@ -56,7 +57,7 @@ def test_the_plot_and_the_label_map_keep_names_as_text(table, tmp_path_factory):
     text = check(table, "--plot", out / "tail.png", "--write-label-map", out / "map.csv").stdout
     assert "rarest\\x1b[2J" in text
     colours = {colour[:3] for _, colour in Image.open(out / "tail.png").getcolors(1 << 20)}
-    assert {(0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)} <= colours
+    assert set(map(ImageColor.getrgb, COLOURS[:2])) <= colours
     assert "\n'=usual" in (out / "map.csv").read_text()
     assert set(load_dataset("custom", table, label_map=out / "map.csv").classes) == set(COUNTS)
 

@@ -1,13 +1,11 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
 from PIL import Image
-from typer.testing import CliRunner
 
 from metaderm import Dataset, duplicates, load_dataset
-from metaderm.cli import audit
 from metaderm.duplicates import find_duplicates
 
 COUNT = 300
@@ -59,7 +57,7 @@ def test_agreeing_patient_data_reaches_past_the_nearest_neighbour():
     assert [0, 50] in find_duplicates(data, rows).reshots.tolist()
 
 
-def test_the_command_writes_groups_that_load_and_a_safe_sheet(tmp_path, monkeypatch):
+def test_the_command_writes_groups_that_load_and_a_safe_sheet(tmp_path, monkeypatch, metaderm):
     data, lines = tmp_path / "data", ["image,label"]
     data.mkdir()
     for row, image in enumerate(dataset().pixels(16)[:]):
@@ -67,23 +65,10 @@ def test_the_command_writes_groups_that_load_and_a_safe_sheet(tmp_path, monkeypa
         lines.append(f"={row:03d}.png,<script>{row // 100}")
     (data / "labels.csv").write_text("\n".join(lines))
     monkeypatch.setattr("metaderm.runs.embed.embed_dataset", lambda *_, **settings: features())
-    options = [
-        "audit",
-        "duplicates",
-        "--dataset",
-        "custom",
-        "--data",
-        str(data),
-        "--out",
-        str(tmp_path / "out"),
-        "--json",
-    ]
-    app = typer.Typer()
-    app.add_typer(audit.app, name="audit")
-    result = CliRunner().invoke(app, options, catch_exceptions=False)
-    assert json.loads(result.stdout)["groups"] == COUNT - 20
-    sheet, groups = (tmp_path / "out" / "contact_sheet.html").read_text(), tmp_path / "out" / "groups.csv"
-    assert (sheet.count("<img"), sheet.count("<script")) == (40, 0)
+    output = metaderm("audit", "duplicates", "--dataset", "custom", "--data", str(data), "--json")
+    assert json.loads(output)["groups"] == COUNT - 20
+    sheet, groups = Path("runs/contact_sheet.html").read_text(), Path("runs/groups.csv")
+    assert (sheet.count("<img"), sheet.count("<script>0"), sheet.count("&lt;script&gt;")) == (40, 0, 40)
     assert groups.read_text().splitlines()[:3] == [
         "image,group",
         "'=000.png,'=000.png",

@@ -86,6 +86,7 @@ def test_a_few_shot_run_is_tested_only_on_groups_that_it_never_saw(run, dataset,
 def test_the_anomalies_choose_nothing_and_the_same_setting_is_at_chance(stripes, dataset):
     taxonomy(dataset)
     noise = np.random.default_rng(0).integers(256, size=(60, 16, 16, 3), dtype=np.uint8)
+    noise[..., 1] //= 8  # matching the formats smooths the noise away, but leaves the colour
     others = Dataset.from_arrays(noise, np.arange(60) % 4), stripes(seed=1, images=30, change=redden)
     strange, same = (audit_ood("tree", dataset, against=other, settings=QUICK) for other in others)
     assert strange.notes[1] == same.notes[1] and "step" in same.notes[1]

@@ -215,7 +215,9 @@ def test_the_network_is_a_few_shot_backbone_only_where_it_has_not_seen_the_tail(
     with pytest.raises(MetadermError, match="trained on the test classes c"):
         few_shot("head", split="validation")
     with pytest.raises(MetadermError, match="the lesions of"):
-        few_shot("head", with_head=True, queries=1, dataset=stripes(images=14))
+        few_shot("head", with_head=True, queries=1, dataset=stripes(name="renamed"))
+    with pytest.raises(MetadermError, match="trained on the test classes c0"):
+        few_shot("head", with_head=True, queries=1, dataset=stripes(seed=1))  # other pixels
     train(out="all", settings={"steps": 1})
     with pytest.raises(MetadermError, match="trained on the test classes c1, c3, c5"):
         few_shot("all")

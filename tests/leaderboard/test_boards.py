@@ -129,3 +129,10 @@ def test_a_pivot_has_methods_as_rows_and_datasets_and_shots_as_columns(result):
         "other, 4-shot",
     ]
     assert [cell.value for cell in table.rows[1][1:]] == [record.accuracy for record in expected]
+
+
+def test_a_baseline_is_one_method_on_every_board(result):
+    result("a", 1, shots=1, backbone="wide"), result("a", 1, shots=2, backbone="deep")
+    with pytest.raises(MetadermError, match="could be 'a, deep', 'a, wide'"):
+        make_leaderboard(result.folder, baseline="a")
+    assert "Differences from a, deep " in format_leaderboard(make_leaderboard(result.folder, baseline="deep"))

@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -57,7 +58,7 @@ def test_csv_has_numbers_and_no_formula(awkward):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("pivot", [False, True])
 def test_latex_compiles(awkward, result, pivot):
-    result("[1] *\\input{x} ^~# é β-net 网", 1, 2)
+    result("[1] *\\input{x} ^~# é β-net 网 Bowen\u2019s ≥5 µm, 37°", 1, 2)
     sources = [result.folder, RESULTS]
     Path("table.tex").write_text(format_leaderboard(make_leaderboard(sources, pivot=pivot), "latex"), "utf-8")
     document = (
@@ -68,14 +69,15 @@ def test_latex_compiles(awkward, result, pivot):
         ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], capture_output=True
     )
     assert done.returncode == 0, done.stdout[-1500:]
-    assert r"\toprule" in Path("table.tex").read_text("utf-8")
+    assert r"\toprule" in (text := Path("table.tex").read_text("utf-8")) and r"Bowen's $\geq$5" in text
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_report_works_offline_in_a_browser(awkward, result):
     page = Path("report.html").absolute()
     page.write_text(format_leaderboard(awkward, "html").replace("</body>", PROBE), "utf-8")
-    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    options = ["--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = ["chromium", *options, f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom, re.S)[1]))

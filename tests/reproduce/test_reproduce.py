@@ -129,10 +129,12 @@ def recorded(stripes):
     return next(Path("runs/records").glob("*protonet*")), copy
 
 
-def test_a_record_is_run_again_and_another_copy_is_named(recorded):
+def test_a_record_is_run_again_and_another_copy_is_named(recorded, capsys):
     path, copy = recorded
-    assert reproduce_record(path, "first").notes == ["Reproduced exactly, in every episode."]
-    assert len(list(Path("runs/.reruns").rglob("training/*.safetensors"))) == 1
+    for _ in range(2):
+        capsys.readouterr()
+        assert reproduce_record(path, "first").notes == ["Reproduced exactly, in every episode."]
+        assert "Training p4m" in capsys.readouterr().err
     copy("second", change=1)
     verdict, change = reproduce_record(path, "second").notes
     assert verdict.startswith("Reproduced") and change.startswith("This is another copy of the data")

@@ -8,10 +8,9 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.neighbors import NearestNeighbors
 
-from metaderm.audits.attributes import Bins, attribute_bins
+from metaderm.audits.attributes import ITA, Bins, attribute_bins
+from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import folded
-from metaderm.errors import unknown
 from metaderm.exhibits import Chart, Series, Table, Value
 
 MIN_POINTS = 5
@@ -19,14 +18,6 @@ COMPONENTS = 50
 MAX_COLOURS = 30
 RANGES = 4  # that numbers are cut into
 MIN_SHARED = 10  # groups that a value needs to be named among many: a rarer one might name a patient
-
-
-def find_attribute(dataset: Dataset, name: str) -> str:
-    """`class`, `part` or an attribute, as the dataset spells it."""
-    known = {folded(own): own for own in ("part", *dataset.attributes)} | {"class": "class", "label": "class"}
-    if folded(name) not in known:
-        raise unknown(f"--by for {dataset.name}:", name, set(known.values()))
-    return known[folded(name)]
 
 
 def colour_names(bins: Bins) -> pd.Categorical:
@@ -40,6 +31,8 @@ def colour_names(bins: Bins) -> pd.Categorical:
 
 def attribute_colours(dataset: Dataset, rows: np.ndarray, attribute: str) -> pd.Categorical:
     """Bins come from the whole dataset: a small sample would not show that a column names patients."""
+    if attribute == ITA:
+        return colour_names(Bins(ITA, np.array(skin_colours(dataset, rows)["tone"], str)))
     bins = attribute_bins(dataset, np.arange(len(dataset)), attribute, RANGES, MIN_SHARED)
     return colour_names(replace(bins, names=bins.names[rows]))
 

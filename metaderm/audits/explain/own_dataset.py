@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from metaderm.audits.attributes import Bins
+from metaderm.audits.attributes import Bins, attribute_named
 from metaderm.audits.explain.embedding_map import (
     MIN_POINTS,
     attribute_colours,
     colour_names,
-    find_attribute,
     layout,
     map_chart,
     neighbour_table,
@@ -133,7 +132,7 @@ def explain_dataset(
     out: Path,
 ) -> Explanation:
     started, dataset = time.monotonic(), subject.dataset
-    by = list(dict.fromkeys(find_attribute(dataset, name) for name in by))
+    by = ["class" if name.lower() in ("class", "label") else attribute_named(dataset, name) for name in by]
     unseen = unseen_images(subject, seed)
     if len(unseen.rows) < MIN_POINTS:
         raise MetadermError(
@@ -178,5 +177,4 @@ def explain_dataset(
         seconds=round(time.monotonic() - started, 1),
         values=values,
     )
-    write_study(study, out)
-    return Explanation(study.name, overlays, charts, study)
+    return Explanation(study.name, overlays, charts, write_study(study, out))

@@ -110,8 +110,7 @@ def audit_ood(
         seconds=round(time.monotonic() - started, 1),
         values=results.values,
     )
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _measure(
@@ -188,7 +187,7 @@ def _check_memory(probe: Probe, most_images: int, background: int) -> str:
 def _by_tone(results: Results, case: Case) -> list[Table]:
     tones, notes = [], []
     for title, own in (("Inliers", case.inliers), ("Anomalies", case.anomalies)):
-        found, source = skin_tones(own, np.arange(len(own)), device=case.compute.device)
+        found, source = skin_tones(own, np.arange(len(own)))
         tones.append(found)
         notes.append(f"{title}: {source}; {(found == '').sum():,} have none.")
     return results.breakdown("skin tone", np.concatenate(tones), tone_order, notes)

@@ -142,6 +142,7 @@ def _seen_rows(subject: FewShotSubject) -> np.ndarray:
 
 def _fitted(subject: FewShotSubject, sampler: Sampler, rows: np.ndarray) -> tuple[Model, Compute]:
     """The learner on a support set of the run's number of shots from each known class."""
+    subject.check_inductive()
     table = subject.dataset.table.iloc[sampler.rng.permutation(rows)].drop_duplicates("group")
     support, fitted = table.groupby("label").head(subject.record.shots), FewShot(subject.saved)
     fitted.fit_rows(subject.dataset, support.index.to_numpy())

@@ -22,6 +22,7 @@ from metaderm.progress import note
 from metaderm.runs.request import out_folder, recorded_command
 from metaderm.runs.settings import Settings, configured, flatten
 from metaderm.runs.study import Study, write_study
+from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 
 REVISION = 1
@@ -114,6 +115,7 @@ def audit_robustness(
         ],
     )
     named = {"perturbation": ",".join(kinds), "meta_training": meta_training, "seed": seed}
+    data_key = rows_key(subject.dataset, np.arange(len(subject.dataset)))
     study = Study(
         title=f"Robustness of {subject.title}",
         exhibits=[
@@ -123,7 +125,7 @@ def audit_robustness(
         ],
         notes=[f"{grids[kinds[0]].sample} Percent, with 95% intervals over lesions; changes are paired."],
         kind="robustness",
-        key=content_key(REVISION, subject.key, chosen, named),
+        key=content_key(REVISION, subject.key, subject.device, data_key, chosen, named),
         command=recorded_command("audit robustness", subject.words, settings, **named),
         made_with=subject.command,
         dataset=subject.dataset.name,
@@ -134,8 +136,7 @@ def audit_robustness(
         seconds=round(time.monotonic() - started, 1),
         values={f"{kind}: {name}": value for kind, own in summaries.items() for name, value in own.items()},
     )
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _summary(grid: Grid) -> dict[str, Value]:

@@ -17,7 +17,6 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.pictures import Pictures
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
-from metaderm.errors import MetadermError
 from metaderm.exhibits import Value
 from metaderm.runs.evaluate import solve
 from metaderm.runs.prepare import Preparation, reference_rows
@@ -52,10 +51,7 @@ def few_shot_grid(
     subject: FewShotSubject, perturb: Perturb, count: int, seed: int, meta_training: bool
 ) -> Grid:
     dataset, saved, episodes = subject.dataset, subject.saved, subject.episodes[:count]
-    if saved.method.learner.transductive:
-        raise MetadermError(
-            f"{saved.method.learner_name} is transductive, so its queries cannot be judged one by one."
-        )
+    subject.check_inductive()
     head, tested = episodes.folds[0].train, np.setdiff1d(np.append(episodes.support, episodes.query), [-1])
     rows = np.union1d(tested, head) if meta_training else tested
     both = doubled(dataset, rows, perturb(rows, saved.method.backbone.size))

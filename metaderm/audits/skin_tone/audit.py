@@ -142,5 +142,4 @@ def audit_skin_tone(
         values={name: value for own, _ in findings for name, value in own.items()},
     )  # fmt: skip
     write_table(colours[COLUMNS], folder / TABLE)
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)

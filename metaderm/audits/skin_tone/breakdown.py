@@ -10,8 +10,8 @@ from metaderm.audits.skin_tone.tones import TOO_FEW
 from metaderm.data.names import counted
 from metaderm.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
+from metaderm.scoring.paired import LEVEL
 
-LEVEL = 0.05
 FIGURES = {"accuracy": "accuracy", "expected": "expected from its classes", "gap": "gap", "auc": "AUC"}
 
 

@@ -49,9 +49,7 @@ def outliner_for(segmenter: str | Path | None, device: str = "auto") -> Outliner
     return open_segmenter(Path(segmenter).expanduser(), device).outliner
 
 
-def skin_tones(
-    dataset: Dataset, rows: np.ndarray, segmenter: str | Path | None = None, device: str = "auto"
-) -> tuple[np.ndarray, str]:
+def skin_tones(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, str]:
     """Each row's tone, or "" for none, and a phrase that says where the tones came from.
 
     The two scales are never mixed: where types are recorded, an image without one gets no tone.
@@ -59,7 +57,7 @@ def skin_tones(
     for column in type_columns(dataset):
         if ((types := column_types(dataset, column)[rows]) != "").any():
             return types, f"skin types recorded in {column}"
-    colours = skin_colours(dataset, rows, outliner_for(segmenter, device))
+    colours = skin_colours(dataset, rows)
     source = f"tones estimated by ITA, with lesions from {methods_used(colours)}"
     return np.array(colours["tone"], str), source
 

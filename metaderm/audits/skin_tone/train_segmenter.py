@@ -113,5 +113,4 @@ def train_segmenter(
         models=(key,),
         values=values,
     )
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)

@@ -15,18 +15,18 @@ from metaderm.classifiers.checklist.tasks import as_binary, choose_tasks, has_cr
 from metaderm.classifiers.files import held_out_path, trained_once, write_held_out
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import comma_text, counted
+from metaderm.episodes.split import SPLITS
 from metaderm.errors import MetadermError, check_range, unknown
 from metaderm.exhibits import Exhibit, Value
 from metaderm.progress import note
-from metaderm.runs.prepare import rows_key
 from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
 from metaderm.runs.settings import Settings, check_known, configure, flatten, shareable
 from metaderm.runs.study import Study, write_study
+from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 from metaderm.training.compute import local_compute
 from metaderm.training.weights import Weights
 
-SPLITS = ("test", "validation")
 MAX_BATCH_VALUES = 1 << 30  # of a batch's pixels times the columns that read them
 
 
@@ -97,8 +97,7 @@ def train_checklist(
     rows, first = held[labelled], probabilities[chosen[0].name][labelled]
     path = held_out_path(folder, study.name)
     write_held_out(path, loaded, rows, np.zeros_like(rows), model.classes, targets[rows, 0], first)
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _open(

@@ -119,8 +119,7 @@ def train_taxonomy(
     path, rows = held_out_path(folder, study.name), np.arange(len(loaded))
     write_held_out(path, loaded, rows, fold_of, design.classes, design.targets(loaded), deepest)
     write_table(tree.table(), folder / "taxonomies" / f"{study.name}.csv")
-    write_study(study, folder)
-    return study
+    return write_study(study, folder)
 
 
 def _partition_table(design: TaxonomyClassifier, dataset: Dataset) -> Table:

@@ -1,0 +1,37 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from metaderm import Dataset, MetadermError, audit_ood, load_dataset, train_taxonomy
+from metaderm.audits.subject import open_subject
+
+TINY = {"size": 16, "filters": [3], "steps": 2, "duplicates": "none"}
+
+
+def test_a_run_is_audited_with_the_dataset_options_that_made_it(run):
+    demo = load_dataset("demo")
+    record = run("demo", head=demo.head[:2], tail=demo.tail)[0]
+    assert open_subject("runs").dataset.head == record.head and len(record.head) == 2
+    with pytest.raises(MetadermError, match="made with other images"):
+        open_subject("runs", options={"head": "rest"})
+
+
+def test_a_classifier_is_not_audited_on_other_labels(stripes):
+    dataset = stripes()
+    first = train_taxonomy(dataset, backbone="plain", folds=2, settings=TINY)
+    relabelled = Dataset.from_arrays(dataset.pixels(16)[:], np.roll(dataset.table["label"], 14))
+    with pytest.raises(MetadermError, match="other labels"):
+        _ = open_subject("runs", relabelled).classifier
+
+    path = next(Path("runs/studies").glob("*.json"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"seconds": 999}))
+    again = train_taxonomy(dataset, backbone="plain", folds=2, settings=TINY)
+    assert (again.key, again.seconds) == (first.key, 999)
+
+
+def test_a_transductive_learner_cannot_judge_single_images(run, stripes):
+    run(dataset := stripes(images=60), "bdcspn")
+    with pytest.raises(MetadermError, match="transductive"):
+        audit_ood("runs", dataset)
