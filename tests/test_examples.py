@@ -120,7 +120,7 @@ def test_a_pages_examples_run(follow, page):
 
 
 @pytest.mark.parametrize(
-    ("words", "command"), commands(), ids=lambda own: " ".join(own) if isinstance(own, tuple) else ""
+    ("words", "command"), list(commands()), ids=lambda own: " ".join(own) if isinstance(own, tuple) else ""
 )
 def test_each_help_has_an_example_with_real_options(metaderm, words, command):
     examples = " ".join(command.help.partition("Example: ")[2].split()).split("; ")

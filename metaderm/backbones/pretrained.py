@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
+from metaderm.backbones.linear import freeze
 from metaderm.bounds import Side
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
@@ -113,7 +114,8 @@ class Timm(Backbone):
         return Joined(self._create(name, pretrained=False) for name in self.model.split("+"))
 
     def network(self) -> nn.Module:
-        return Joined(self._create(name, pretrained=True) for name in self.model.split("+"))
+        network = Joined(self._create(name, pretrained=True) for name in self.model.split("+"))
+        return freeze(network) if self.frozen else network
 
 
 def _tag(name: str) -> str:

@@ -111,13 +111,17 @@ def direct_convolutions() -> Iterator[None]:
         _allowed.reset(token)
 
 
+def has_own_kernels(values: Tensor) -> bool:
+    plain_cpu = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain_cpu and _allowed.get()
+
+
 def convolve(maps: Tensor, filters: Tensor) -> Tensor:
     """A convolution that keeps the size: maps [B, in, H, W], filters [out, in, k, k]."""
     count, channels, height, width = maps.shape
     wide = channels >= MIN_CHANNELS and len(filters) >= 2 * MIN_CHANNELS
     many = count * (height // 4) * (width // 4) >= MIN_TILES
-    plain_cpu = maps.is_cpu and maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not (wide and many and plain_cpu and filters.shape[-1] == 3 and _allowed.get()):
+    if not (wide and many and filters.shape[-1] == 3 and has_own_kernels(maps)):
         return F.conv2d(maps, filters, padding=filters.shape[-1] // 2)
     if torch.is_grad_enabled():
         return _Winograd.apply(maps, filters)
