@@ -21,7 +21,14 @@ from metaderm.scoring.bootstrap import area_under_curve, class_scores, confusion
 from metaderm.training.compute import local_compute
 
 PRESET = PRESETS["standard"]
-CANDIDATES = ["", "hidden=0"]
+CANDIDATES = [
+    "",
+    "weight_decay=0.5 steps=1500",
+    "weight_decay=2 steps=1500 ridge=0.01",
+    "hidden=0",
+    "hidden=0 weight_decay=0.5 steps=1500",
+    "hidden=0 ridge=0.001 steps=1500",
+]
 
 
 def scorer(name):

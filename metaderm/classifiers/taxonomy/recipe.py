@@ -64,7 +64,7 @@ class TaxonomyTraining(Recipe):
     augmentation: Augmentation = field(default_factory=CroppedAugmentation)
     batch: Count = 128
     epochs: Annotated[int, Field(ge=0, le=10_000)] = 0  # if given, they decide the steps
-    hidden: Annotated[int, Field(ge=0, le=8192)] = 0  # units between the embedding and the classes
+    hidden: Annotated[int, Field(ge=0, le=8192)] = 512  # units between the embedding and the classes
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
     ridge: Positive = 0.1  # of the whitening of frozen embeddings
     max_class_size: Annotated[int, Field(ge=1, le=10**9)] = 1000
