@@ -106,6 +106,8 @@ def follow(files, metaderm, monkeypatch):
                 exec(step["code"], namespace)
             else:
                 words = shlex.split(step["command"].replace("\\\n", " "), comments=True)
+                records = map(str, Path("runs/records").glob("demo-protonet*"))
+                words = [next(records) if word.endswith("RECORD.json") else word for word in words]
                 outcome = metaderm(*words, *["--help"] * bool(ELSEWHERE.search(step["command"])))
                 assert isinstance(outcome, str) and not outcome.startswith("Error"), (words, outcome)
 

@@ -58,13 +58,15 @@ def train(kind, dataset):
 @pytest.mark.parametrize("kind", ["taxonomy", "checklist"])
 def test_a_whole_classifier_is_explained_on_groups_that_it_has_not_seen(masked, photos, kind):
     train(kind, masked)
-    found = explain("runs", dataset=masked, by="class,body_site,patient", settings=FEW, out="seen")
+    with pytest.raises(MetadermError, match="patient seems to identify people"):
+        explain("runs", dataset=masked, by="patient", settings=FEW, out="seen")
+    found = explain("runs", dataset=masked, by="class,body_site", settings=FEW, out="seen")
     subject, groups = open_subject("runs", masked), masked.table["group"]
     sampled = groups.iloc[unseen_images(subject, 0).rows]
     assert sampled.is_unique and not sampled.isin(groups.iloc[subject.train_rows]).any()
     assert found.study.values["gradient_uniform_inside"].value == 0.25
     assert [own.maps["gradient"].sum() for own in found.overlays] == pytest.approx([1, 1])
-    assert list(found.charts) == ["class", "Body site", "patient"]
+    assert list(found.charts) == ["class", "Body site"]
     assert sum(len(series.x) for series in found.charts["class"].series) == 8
     (file,) = Path("seen/studies").iterdir()
     assert read_study(file) == found.study

@@ -122,7 +122,10 @@ def test_help_and_a_repeat_import_nothing_heavy(metaderm):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_resumes_to_the_same_numbers(metaderm, stop):
     words = ["bench", "--dataset", "demo", "--learner", "protonet", "--json", *TINY, "--set", "steps=150"]
-    hurried = "from metaderm.training import loop; loop.CHECKPOINT_SECONDS = 0; import metaderm.__main__"
+    hurried = (
+        "import signal; signal.signal(2, signal.default_int_handler); "  # a background job ignores SIGINT
+        "from metaderm.training import loop; loop.CHECKPOINT_SECONDS = 0; import metaderm.__main__"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", hurried, *words], stderr=subprocess.PIPE, text=True
     ) as child:

@@ -55,7 +55,7 @@ def test_seeds_give_a_mean_and_a_spread_and_a_shorter_run_is_no_new_seed(result)
 
 def test_a_difference_is_taken_on_the_episodes_that_both_ran(result):
     long, short = result("a", 2, count=600), result("bb", 1, count=70)
-    (value,) = make_leaderboard(result.folder).boards[0].differences("bb").values()
+    (value,) = make_leaderboard(result.folder).boards[0].differences("bb, net").values()
     assert value.value == pytest.approx(np.mean(long.episode_accuracy[:70]) - short.accuracy, abs=1e-5)
     assert value.mark == "*"
 
