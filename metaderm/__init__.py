@@ -25,6 +25,7 @@ _HOMES = {
     "reproduce_record": "reproduce.rerun",
     "Study": "runs.study",
     "read_study": "runs.study",
+    "format_study": "reports.tables",
     "train_taxonomy": "classifiers.taxonomy.train",
     "train_checklist": "classifiers.checklist.train",
     "train_segmenter": "audits.skin_tone.train_segmenter",
@@ -46,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'metaderm' has no attribute {name!r}")
     return getattr(import_module(f"metaderm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -124,6 +124,7 @@ def test_mistakes_are_explained(run, files):
         (lambda: Classifier(learner="protonet"), "learn from a dataset's head"),
         (lambda: chosen.predict("all/1.png"), "no support set"),
         (lambda: chosen.fit(["all/1.png"], ["a"]), "at least 2 classes"),
+        (lambda: chosen.fit([np.zeros((8, 8, 3))] * 2, "ab"), "paths of image files"),
         (lambda: chosen.fit("support").predict("all"), "0.png"),
     ):
         with pytest.raises(MetadermError, match=message):

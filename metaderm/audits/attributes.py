@@ -6,17 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from metaderm.audits.skin_tone.tones import UNKNOWN, column_types, tone_order, type_columns
+from metaderm.audits.skin_tone.tones import column_types, tone_order, type_columns
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import folded
+from metaderm.data.names import UNKNOWN, folded
 from metaderm.errors import MetadermError, unknown
 
 ITA = "ita"  # stands for the estimated tone among the attributes
 MAX_EXACT_NUMBERS = 10  # more distinct numbers than this are binned
-MAX_NAMED_THIN = 12  # with more values than this, thin ones go unnamed: they may identify a patient
+MAX_NAMED_THIN = 12  # with more values than this, no thin one is named
+# Any other text that few patients share may identify them.
+HARMLESS = r"(?i)[-+.\d]+( to [-+.\d]+)?|[IV]+|[mf]|(fe)?male|yes|no|true|false|train|validation|test"
 MAX_BINS = 60
 RARE = "rare values"
-IDENTIFIER = re.compile(r"(patient|subject|person|case|lesion|record)(id|no|num|number|name)?|mrn|(sur)?name")
+IDENTIFIER = re.compile(
+    r"(patient|subject|person|case|lesion|record)(id|no|num|number|name)?|pt(id|no)|mrn|(sur)?name"
+)
 
 
 @dataclass(frozen=True)
@@ -65,5 +69,6 @@ def attribute_bins(dataset: Dataset, rows: np.ndarray, attribute: str, ranges: i
         raise MetadermError(
             f"{attribute} has {len(sizes):,} values, and a breakdown takes at most {MAX_BINS}."
         )
-    thin = sizes.index[sizes < min_groups] if len(sizes) > MAX_NAMED_THIN else []
+    harmless = sizes.index.astype(str).str.fullmatch(HARMLESS) | (attribute in type_columns(dataset))
+    thin = sizes.index[(sizes < min_groups) & ~(harmless & (len(sizes) <= MAX_NAMED_THIN))]
     return Bins(attribute, np.array(cells.mask(cells.isin(thin), RARE), str), len(thin))

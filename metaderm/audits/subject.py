@@ -21,7 +21,7 @@ from metaderm.errors import MetadermError
 from metaderm.runs.lookup import EarlierRun
 from metaderm.runs.record import Record
 from metaderm.runs.request import open_dataset, recorded_dataset
-from metaderm.runs.saved import Saved, from_file
+from metaderm.runs.saved import Saved, from_run
 from metaderm.runs.study import Study
 from metaderm.runs.trial import Trial
 from metaderm.training.compute import local_compute
@@ -60,7 +60,7 @@ class FewShotSubject:
 
     @cached_property
     def saved(self) -> Saved:
-        return from_file(self.run.model, *self.choices)
+        return from_run(self.run, *self.choices)
 
     def check_inductive(self) -> None:
         if self.record.transductive:
@@ -160,7 +160,7 @@ def open_subject(
     found = find_model(path, learner, backbone)
     if not isinstance(dataset, Dataset):
         own = found.study if isinstance(found, Training) else found.record
-        name, options = recorded_dataset(own.command, path, options or {})
+        name, options = recorded_dataset(own.command, path, data, options or {})
         dataset = dataset or name
     loaded, words = open_dataset(dataset, data, options or {})
     words, choices = ("--model", "MODEL", *words), (learner, backbone, device)

@@ -63,14 +63,18 @@ def explain(
         show_study(found.study, out, as_json)
     elif as_json:
         listed = [
-            {"image": own.image, "label": own.label, "probability": own.probability, "picture": str(picture)}
+            {"image": own.image, "label": own.label, "probability": own.probability}
+            | {"unlike": bool(own.unlike), "picture": str(picture)}
             for own, picture in zip(found.overlays, pictures, strict=False)
         ]
         print(json.dumps(listed, indent=1))
     else:
-        table = Table(title="Saliency maps", columns=["image", "class", "probability, %", "picture"], rows=[])
+        table = Table(
+            title="Saliency maps", columns=["image", "class", "probability, %", "flag", "picture"], rows=[]
+        )
         for own, picture in zip(found.overlays, pictures, strict=False):
-            table.rows.append([own.image, own.label, Value(value=own.probability or 0), picture.name])
+            flag = f"UNLIKE ({own.unlike})" if own.unlike else "-"
+            table.rows.append([own.image, own.label, Value(value=own.probability or 0), flag, picture.name])
         print(as_text(table))
     note(f"Saved the pictures in {pictures[0].parent}. They show the images: treat them as the data.")
     note(DISCLAIMER)

@@ -33,13 +33,7 @@ def cache(
     from metaderm.reports.tables import aligned
     from metaderm.store.cache import cache_root, cache_usage, clear_cache
 
+    sizes = [["", name, f"{size / 1e6:,.1f} MB"] for name, size in cache_usage().items()]
     if clear:
         clear_cache()
-    print(
-        aligned(
-            [
-                str(cache_root()),
-                *(["", name, f"{size / 1e6:,.1f} MB"] for name, size in cache_usage().items()),
-            ]
-        )
-    )
+    print(aligned([f"{'Cleared ' * clear}{cache_root()}", *sizes]))

@@ -1,9 +1,11 @@
 """The `metaderm` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from metaderm import __version__
 from metaderm.cli import (
     bench,
     checklist,
@@ -56,6 +58,13 @@ app.add_typer(audit, name="audit")
 app.command()(explain.explain)
 app.command("list")(info.list_choices)
 app.command()(info.cache)
+
+
+@app.callback(invoke_without_command=True)
+def _version(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"metaderm {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
 
 def show_study(study: "Section", out: Path, as_json: bool) -> None:
     from metaderm.progress import note
-    from metaderm.reports.tables import sections_text
+    from metaderm.reports.tables import format_study
     from metaderm.runs.study import Study, study_path
 
-    print(study.model_dump_json(indent=1) if as_json else sections_text([study]))
+    print(study.model_dump_json(indent=1) if as_json else format_study(study))
     if isinstance(study, Study):
         path = study_path(out, study.name)
         note(f"Saved {path}. For the plots: metaderm leaderboard {out} --out report.html")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from metaderm.data.names import comma_list, folded, some
+from metaderm.data.names import UNKNOWN, comma_list, folded, some
 from metaderm.data.tables import find_column
 from metaderm.errors import MetadermError
 
@@ -24,9 +24,9 @@ def matching_rows(table: pd.DataFrame, where: str | Sequence[str]) -> np.ndarray
         name, sign, value = match.groups()
         cells = table[find_column(table, name)]
         if sign in _ORDERS:
-            keep &= _ORDERS[sign](
-                _numbers(cells, condition), _numbers(pd.Series([value or "?"]), condition)[0]
-            )
+            if np.isnan(bound := pd.to_numeric(value, errors="coerce")):
+                raise MetadermError(f"--where {condition}: {value!r} is not a number such as 18 or 2.5.")
+            keep &= _ORDERS[sign](_numbers(cells.where(keep, ""), condition), bound)
         else:
             keep &= _among(cells, value.split("|"), condition) != (sign == "!=")
     if not keep.any():
@@ -47,8 +47,11 @@ def _among(cells: pd.Series, values: list[str], condition: str) -> np.ndarray:
 
 
 def _numbers(cells: pd.Series, condition: str) -> np.ndarray:
-    """An empty cell is NaN, which meets no comparison."""
+    """An empty or unknown cell is NaN, which meets no comparison."""
     numbers = pd.to_numeric(cells, errors="coerce")
-    for cell in cells[numbers.isna() & (cells != "")]:
-        raise MetadermError(f"--where {condition}: {cell!r} is not a number such as 18 or 2.5.")
+    for cell in cells[numbers.isna() & ~cells.str.lower().isin(UNKNOWN)]:
+        raise MetadermError(
+            f"--where {condition}: the cell {cell!r} is not a number such as 18 or 2.5. "
+            f"To leave it out, put {cells.name}!={cell} first."
+        )
     return numbers.to_numpy(float)

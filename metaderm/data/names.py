@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+UNKNOWN = {"", "-", "?", "na", "n/a", "nan", "unk", "unknown", "missing"}  # cells that hold no value
 _GAPS = re.compile(r"[\s_\u200b\ufeff]+")
 _LOOSE_GAP = re.compile(r"(?<!\d) | (?!\d)")
 

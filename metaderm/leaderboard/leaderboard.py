@@ -54,7 +54,9 @@ class Leaderboard:
         firsts = {(board.first.dataset, board.first.tail): board.first for board in self.boards}.values()
         if data and len({own.dataset for own in firsts}) > 1:
             raise MetadermError("--data is the place of one dataset. Choose it with --dataset.")
-        recorded = (recorded_dataset(own.command, f"A record of {own.dataset}", options) for own in firsts)
+        recorded = (
+            recorded_dataset(own.command, f"A record of {own.dataset}", data, options) for own in firsts
+        )
         return [load_dataset(name, data, **own) for name, own in recorded]
 
     def tables(self, wide: bool = False) -> list[Section]:

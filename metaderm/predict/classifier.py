@@ -1,5 +1,6 @@
 """The one entry to every kind of model."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -166,7 +167,8 @@ class Classifier:
         if max_distance is None and not own.reference.calibrated:
             note(
                 f"With fewer than {MIN_GROUPS} groups of images to compare with, a fixed distance of "
-                f"{own.reference.threshold} decides which are unlike them."
+                f"{own.reference.threshold} decides which are unlike them. It suits the default model; "
+                "--max-distance sets another."
             )
         return predictions
 
@@ -237,6 +239,9 @@ def _texts(labels: Sequence[Any] | None, count: int, kind: str = "label") -> lis
 
 
 def _files(images: Images) -> list[Path]:
-    if not (files := image_files([images] if isinstance(images, str | Path) else images)):
+    paths = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise MetadermError("Give the paths of image files or folders. For arrays, see fit_pixels and embed.")
+    if not (files := image_files(paths)):
         raise MetadermError("There are no images to read.")
     return files

@@ -199,6 +199,10 @@ def sections_text(sections: Iterable[Section], form: str = "table") -> str:
     return "\n\n".join(parts)
 
 
+def format_study(study: Section) -> str:
+    return sections_text([study])
+
+
 def _csv_rows(section: Section, table: Table) -> Iterator[dict[str, object]]:
     heading = ""
     for row in table.rows:

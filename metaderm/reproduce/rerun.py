@@ -72,7 +72,7 @@ def reproduce_record(
     if old.own_suite and not suite:
         raise MetadermError(f"{path} was tested on episodes from a file. Name it with --suite.")
     reading = {name: options.pop(name) for name in list(options) if name in DataOptions.__dataclass_fields__}
-    name, reading = recorded_dataset(old.command, path, reading)
+    name, reading = recorded_dataset(old.command, path, data, reading)
     method = _method(old, path, learner, backbone, settings or {})
     scratch = folder / ".reruns" / content_key(old.key)  # kept only to resume: a rerun is never looked up
     new = bench(

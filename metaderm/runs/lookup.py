@@ -57,10 +57,11 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             f"{path} holds no such run. Name an --out folder of `metaderm bench`, or a record in it."
         )
     if len(distinct) > 1:
-        listed = "".join(f"\n  {file}" for file in list(distinct.values())[:20])
+        listed = "".join(f"\n  {file}\n    {candidates[file].command}" for file in [*distinct.values()][:20])
+        names = {(candidates[file].learner, candidates[file].backbone) for file in distinct.values()}
+        advice = "Choose with --learner and --backbone, or give" if len(names) > 1 else "Give"
         raise MetadermError(
-            f"{path} holds {len(distinct)} models. Choose with --learner and --backbone, "
-            f"or name a record:{listed}"
+            f"{path} holds {len(distinct)} models. {advice} one of these records as --model:{listed}"
         )
     chosen = candidates[chosen_path := distinct.popitem()[1]]
     if not chosen.models:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from metaderm.data.catalog import default_folder
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
 from metaderm.data.names import comma_text, some
@@ -66,7 +67,7 @@ def recorded_command(
 
 
 def recorded_dataset(
-    command: str, source: str | Path, given: Mapping[str, Any]
+    command: str, source: str | Path, data: str | Path | None, given: Mapping[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The dataset's name and options in a recorded command, which is read but never run. `given` ones win."""
     try:
@@ -75,6 +76,7 @@ def recorded_dataset(
     except (ValueError, IndexError) as error:
         raise MetadermError(f"{source} is damaged: its command cannot be read ({error}).") from error
     options = changed(given)
+    private = ["--data"] * ("--data" in words and data is None and not default_folder(name).exists())
     for word, value in zip(words, [*words[1:], ""], strict=True):
         option = word.removeprefix("--").replace("-", "_")
         if not word.startswith("--") or option in options or option not in DataOptions.__dataclass_fields__:
@@ -82,5 +84,7 @@ def recorded_dataset(
         if option in PUBLIC_OPTIONS or option == "skip_bad_images":
             options[option] = value if option in PUBLIC_OPTIONS else True
         elif option != "train_data":  # like --data, it has a default place
-            raise MetadermError(f"{source} was made with {word}, whose value is private. Give it again.")
+            private.append(word)
+    if private:
+        raise MetadermError(f"{source} keeps no paths or private values. Give again: {', '.join(private)}.")
     return name, options

@@ -91,4 +91,9 @@ def from_file(path: Path, learner: str | None, backbone: str | None, device: str
 
 
 def from_run(run: EarlierRun, learner: str | None, backbone: str | None, device: str) -> Saved:
-    return replace(from_file(run.model, learner, backbone, device), temperatures=run.temperatures)
+    saved = from_file(run.model, learner, backbone, device)
+    if saved.method.user_files != run.record.user_files:
+        raise MetadermError(
+            f"{run.record_path} was made with other code or files than these. Run `metaderm bench` again."
+        )
+    return replace(saved, temperatures=run.temperatures)

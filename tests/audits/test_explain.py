@@ -73,6 +73,7 @@ def test_a_whole_classifier_is_explained_on_groups_that_it_has_not_seen(masked, 
     assert not [own for own in ("Zyxwv", str(Path.cwd())) if own in file.read_text()]
     named = explain("runs", photos, of_class="c3").overlays
     assert [own.probability for own in named] == list(Classifier("runs").predict_proba(photos)[:, 3])
+    assert [own.unlike for own in named] == [own.reason for own in Classifier("runs").classify(photos)]
 
 
 @pytest.mark.parametrize("learner", ["protonet", "reptile", "bdcspn"])

@@ -95,6 +95,6 @@ def test_a_whole_dataset_classifier_gains_from_perturbed_training(stripes):
     train_taxonomy(dataset, backbone="plain", folds=2, settings=settings | {"rotation": 0, "scale": 0})
     study = audit_robustness("runs", dataset, perturbation="contrast", settings={"contrast": 0.2})
     grid = study.exhibits[-1].values
-    assert study.values["contrast: loss"].high < 0 and grid[5][5] > grid[0][5] + 0.15
+    assert study.values["contrast: change"].high < 0 and grid[5][5] > grid[0][5] + 0.15
     with pytest.raises(MetadermError, match="Unknown perturbation 'fog'"):
         audit_robustness("runs", dataset, perturbation="fog")

@@ -86,6 +86,8 @@ def test_numbers_are_binned_and_rare_values_go_unnamed(table_dataset):
     ages = attribute_bins(dataset, rows, "age", 4, 20)
     assert ages.order == ["0 to 24", "25 to 49", "50 to 74", "75 to 99"] and list(ages.names[-2:]) == ["", ""]
     assert attribute_bins(dataset, rows, "ward", 4, 20).order == ["east", "rare values"]
+    dataset.table["notes"] = ["none"] * 90 + ["seen by Dr Zyxwv"] * 6 + ["Female"] * 6
+    assert attribute_bins(dataset, rows, "notes", 4, 20).order == ["Female", "none", "rare values"]
 
 
 def test_a_few_shot_run_is_broken_down_from_its_saved_predictions(run, stripes):

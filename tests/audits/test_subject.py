@@ -6,6 +6,7 @@ import pytest
 
 from metaderm import Dataset, MetadermError, audit_ood, load_dataset, train_taxonomy
 from metaderm.audits.subject import open_subject
+from metaderm.runs.request import recorded_dataset
 
 TINY = {"size": 16, "filters": [3], "steps": 2, "duplicates": "none"}
 
@@ -16,6 +17,22 @@ def test_a_run_is_audited_with_the_dataset_options_that_made_it(run):
     assert open_subject("runs").dataset.head == record.head and len(record.head) == 2
     with pytest.raises(MetadermError, match="made with other images"):
         open_subject("runs", options={"head": "rest"})
+
+
+def test_all_private_options_are_asked_for_at_once():
+    command = "metaderm bench --dataset custom --data DATA --where WHERE --tail a --sheet SHEET"
+    with pytest.raises(MetadermError, match=r"Give again: --data, --where, --sheet\."):
+        recorded_dataset(command, "runs", None, {})
+
+
+def test_a_run_is_not_reopened_with_edited_code(run):
+    code = "from metaderm.learners.simpleshot import SimpleShot\nclass Mine(SimpleShot): ..."
+    Path("mine.py").write_text(code)
+    run("demo", "mine.py:Mine")
+    assert open_subject("runs", learner="mine.py:Mine").saved.method.user_files
+    Path("mine.py").write_text(code + "\nMine.revision = 2")
+    with pytest.raises(MetadermError, match="other code or files"):
+        _ = open_subject("runs", learner="mine.py:Mine").saved
 
 
 def test_a_classifier_is_not_audited_on_other_labels(stripes):

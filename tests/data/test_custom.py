@@ -11,6 +11,7 @@ from PIL import Image
 
 from metaderm import Dataset, MetadermError, format_results, load_dataset
 from metaderm.data import pictures
+from metaderm.data.filters import matching_rows
 from metaderm.data.load import image_files, labelled_images
 
 
@@ -99,6 +100,26 @@ def test_groups_are_the_widest_column_and_stay_text(tmp_path, photos):
     table = save([["image", "label", "lesion_id", "patient"], *rows], tmp_path / "t.csv")
     assert load_dataset("custom", table).table["group"].factorize()[0].tolist() == [0, 1, 0, 2, 3, 4, 4]
     assert load_dataset("custom", table, group_column="lesion id").table["group"].nunique() == 1
+
+
+@pytest.mark.parametrize("heading", ["Hospital number", "NHS No.", "chartID", "ward_id"])
+def test_ids_under_an_unusual_heading_are_not_passed_over(tmp_path, photos, heading):
+    rows = [[f"{n}.png", "ab"[n % 2], str(n // 2), str(n % 2), f"note {n // 2}"] for n in range(8)]
+    photos(tmp_path, [row[0] for row in rows])
+    table = save([["image", "label", heading, "class_id", "lipid"], *rows], tmp_path / "t.csv")
+    with pytest.raises(MetadermError, match=f"'{heading}' may tell patients"):
+        load_dataset("custom", table)
+    for column, count in ((heading, 4), ("none", 8)):
+        assert load_dataset("custom", table, group_column=column).table["group"].nunique() == count
+    save([["image", "label", "ward", "class_id", "lipid"], *rows], table)
+    assert load_dataset("custom", table).caveats == ("no group ids",)
+
+
+def test_a_comparison_passes_over_unknown_cells_and_rows_already_dropped():
+    table = pd.DataFrame({"age": ["30", "Unknown", "", "90+", "12"]})
+    assert matching_rows(table, "age!=90+,age>=18").tolist() == [True, False, False, False, False]
+    with pytest.raises(MetadermError, match=r"put age!=90\+ first"):
+        matching_rows(table, "age>=18")
 
 
 def test_labels_that_differ_in_case_or_spacing_are_merged_aloud(clinic, capsys):

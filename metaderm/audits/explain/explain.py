@@ -101,7 +101,8 @@ def _explain_files(
     model = classifier.model
     check_count(len(files), model.size, "Name fewer.")
     asked = chosen_class(model, of_class, len(files))
-    pixels, probabilities = read_images(files, model.size), classifier.predict_proba(files)
+    pixels, predictions = read_images(files, model.size), classifier.classify(files)
+    probabilities = np.array([list(own.probabilities.values()) for own in predictions])
     predicted = probabilities.argmax(1)
     with progress("Saliency", len(files), unit="image") as bar:
         found = saliency(model, pixels, predicted if asked is None else asked, chosen.windowed, bar.update)
@@ -112,6 +113,7 @@ def _explain_files(
             model.classes[way],
             {method: maps[place] for method, maps in found.maps.items()},
             float(probabilities[place, way]),
+            predictions[place].reason,
         )
         for place, (file, way) in enumerate(zip(files, found.explained, strict=True))
     ]

@@ -38,6 +38,7 @@ class Overlay:
     label: str  # the class that the maps explain
     maps: dict[str, np.ndarray]  # by method
     probability: float | None = None  # of `label`, as `predict` gives it
+    unlike: str = ""  # why `predict` flags the image, if it does
     truth: str | None = None
     mask: np.ndarray | None = None
     border: float = 0  # cut off the image, as a share of its short side

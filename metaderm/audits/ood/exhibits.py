@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from metaderm.audits.ood.detectors import ODIN_SCAN, SCAN
@@ -113,17 +114,20 @@ class Results:
         self, by: str, bins: np.ndarray, order: Callable[[np.ndarray], list[str]], notes: list[str]
     ) -> list[Table]:
         """A table of each figure. A bin's inliers meet all anomalies, and its anomalies all inliers."""
+        sides = {"inliers": ~self.anomalous, "anomalies": self.anomalous}
         notes = [
             *notes,
             f"Each row is set against all images of the other side. A figure needs {MIN_GROUPS}.",
         ]
+        if not any(pd.Series(bins[side]).value_counts().max() >= MIN_GROUPS for side in sides.values()):
+            return [Table(title=f"By {by}", columns=[AUROC], rows=[[TOO_FEW]], notes=notes)]
         tables = {
             figure: Table(
                 title=f"{figure} by {by}", columns=[by, "groups", *self.detectors], rows=[], notes=notes
             )
             for figure in (AUROC, FPR)
         }
-        for title, side in (("inliers", ~self.anomalous), ("anomalies", self.anomalous)):
+        for title, side in sides.items():
             for table in tables.values():
                 table.rows.append(title)
             for name in order(bins[side]):

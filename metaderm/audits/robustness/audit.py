@@ -48,7 +48,7 @@ def _cell(training: int, perturbed_test: int) -> Weights:
 SUMMARY = {
     "clean": _cell(0, 0),
     "all test images perturbed": _cell(0, 1),
-    "loss": _cell(0, 1) - _cell(0, 0),
+    "change": _cell(0, 1) - _cell(0, 0),
     "20% perturbed training, clean test": _cell(1, 0) - _cell(0, 0),
     "20% perturbed training, perturbed test": _cell(1, 1) - _cell(0, 1),
     "mean of the grid": np.full((len(SHARES), 2), 1 / (2 * len(SHARES))),
@@ -147,7 +147,7 @@ def _summary(grid: Grid) -> dict[str, Value]:
 
 def _summary_chart(summaries: dict[str, dict[str, Value]]) -> Chart:
     names = {
-        "loss": "perturbing the test images",
+        "change": "perturbing the test images",
         "20% perturbed training, perturbed test": "then 20% of training",
     }
     series = [

@@ -71,7 +71,7 @@ def _notes(colours: pd.DataFrame, outcomes: Outcomes | None, audit: ToneAudit) -
             f"In percent, from {outcomes.times.sum():,} saved predictions of {len(outcomes.rows):,} "
             "images, with 95% intervals that count groups. A bin's gap is its accuracy minus what its mix of "
             f'classes would score over all bins. "{TOO_FEW}" means under {audit.min_groups} groups, or for '
-            "the AUC under half as many outside the bin's commonest class."
+            "the AUC under half as many outside the bin's commonest class (--set min_groups)."
         )
     return notes
 

@@ -9,12 +9,11 @@ import numpy as np
 from metaderm.audits.skin_tone.colour import BY_THRESHOLD, Outliner, methods_used, skin_colours
 from metaderm.audits.skin_tone.ita import TONES
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import folded
+from metaderm.data.names import UNKNOWN, folded
 
 MIN_GROUPS = 20  # a bin with fewer gets TOO_FEW instead of a figure
 TOO_FEW = "too few"
 TYPES = ("I", "II", "III", "IV", "V", "VI")  # Fitzpatrick's
-UNKNOWN = {"", "-", "?", "na", "n/a", "nan", "unk", "unknown", "missing"}
 _FITZPATRICK = re.compile(r"fit[zs]patrick|skintype|phototype|^fst$")
 _OTHER_SCALE = re.compile(r"skintone|^monk")
 _SPELLINGS = {text: name for number, name in enumerate(TYPES, 1) for text in (f"{number}", name.lower())}

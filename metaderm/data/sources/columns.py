@@ -1,5 +1,6 @@
 """Which column of a user's table is which."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,6 +17,8 @@ def _with(stems: str, endings: str) -> tuple[str, ...]:
 
 _PICTURES = "image images img photo photos picture"
 _NUMBERED = "id no nr num number code #"
+_LIKE_AN_ID = re.compile(r"((?<![a-z])(?i:id|no|nr|num|number)|#|(?<=[a-z])I[dD])\W*$")
+MAX_GROUP_ROWS = 50  # a column whose values have more rows each, on average, is not taken for patients
 
 # For each role, its usual names in ranks. The first rank with a match wins; two in one rank are ambiguous.
 USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
@@ -36,7 +39,7 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
         )
     ],
     "group": [
-        (*_with("patient subject participant person", _NUMBERED), "pat id", "pid", "mrn"),
+        (*_with("patient subject participant person", _NUMBERED), "pat id", "pt id", "pid", "mrn"),
         ("patient name",),
         _with("group", "id"),
         _with("case", _NUMBERED),
@@ -103,4 +106,19 @@ def choose_columns(table: pd.DataFrame, options: DataOptions, where: str) -> Col
             f"{where}: none of {listed} is a usual name for the {role}. Name it with --{role}-column."
         )
 
-    return Columns(require("image"), require("label"), choose("group"), choose("part"), choose("mask"))
+    columns = Columns(require("image"), require("label"), choose("group"), choose("part"), choose("mask"))
+    if not (columns.group or options.group_column or options.groups):
+        _refuse_possible_groups(table, columns, where)
+    return columns
+
+
+def _refuse_possible_groups(table: pd.DataFrame, columns: Columns, where: str) -> None:
+    """To pass over patient ids with an unusual heading would put one patient in support and queries."""
+    least = max(table[columns.label].nunique(), len(table) / MAX_GROUP_ROWS)
+    for name in table.columns.difference([columns.image, columns.label], sort=False):
+        cells = table[name][table[name] != ""]
+        if _LIKE_AN_ID.search(name) and least < cells.nunique() < len(cells):
+            raise MetadermError(
+                f"{where}: {name!r} may tell patients or lesions apart. If so, name it with --group-column. "
+                "If not, add --group-column none."
+            )

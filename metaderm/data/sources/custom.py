@@ -83,6 +83,8 @@ def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions
     if columns.group:
         groups = _groups(cells[columns.group], notes)
         table["group"] = groups.where(groups != "", files["group"].to_numpy())
+    elif not (options.group_column or options.groups or files["group"].any()):
+        notes.append("Each image counts as its own patient. If a column says otherwise, use --group-column.")
     if columns.part:
         table["part"] = _parts(cells[columns.part], where)
     for column in cells.columns.difference(list(roles.values()), sort=False):
