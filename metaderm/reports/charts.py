@@ -16,7 +16,10 @@ from metaderm.exhibits import Chart, HeatMap, Series
 from metaderm.store.files import atomic
 
 FORMATS = ("png", "svg", "pdf")
-COLOURS = ("#0b6e99", "#d9622b", "#1b9e77", "#b5559b", "#c9a227", "#5b5fc7", "#56b4e9", "#8c564b", "#555f6b")
+COLOURS = (
+    *("#0b6e99", "#d9622b", "#1b9e77", "#b5559b", "#c9a227"),
+    *("#5b5fc7", "#56b4e9", "#8c564b", "#555f6b", "#a9b0b8"),
+)
 MARKERS = "osD^v"
 NAMED_TICKS = 40
 NUMBERED_CELLS = 14
@@ -81,6 +84,8 @@ def _draw_chart(chart: Chart) -> Figure:
     across = max(1, min(len(chart.series), 84 // (longest + 6)))
     height = max(3.3, 1 + 0.2 * len(names) * len(chart.series) ** 0.5 * sideways)
     height += 0.2 * math.ceil(len(chart.series) / across) * legend
+    slanted = not sideways and len(names) <= NAMED_TICKS and sum(map(len, names)) > 50
+    height += 0.04 * max(len(_short(name)) for name in names) if slanted else 0
     figure = Figure(figsize=(6.2, min(height, 20)), layout="constrained")
     axes = figure.subplots()
     handles = [_series(axes, chart, place, own, names) for place, own in enumerate(chart.series)]
@@ -92,12 +97,13 @@ def _draw_chart(chart: Chart) -> Figure:
         axes.set(xlabel=chart.x_label, ylabel=value_label)
         ticks = sorted({float(x) for own in chart.series for x in own.x}) if not names else []
         if 0 < len(names) <= NAMED_TICKS:
-            turned = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 50 else {}
+            turned = {"rotation": 40, "ha": "right"} if slanted else {}
             axes.set_xticks(range(len(names)), map(_short, names), **turned)  # type: ignore[arg-type]
         elif chart.style == "lines" and len(ticks) <= 12:
             axes.set_xticks(ticks)
     if chart.log:
         axes.set_yscale("log")
+        axes.yaxis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:,g}")
         axes.yaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
     if chart.baseline is not None:

@@ -110,9 +110,7 @@ def audit_robustness(
         title="Summary",
         columns=["perturbation", *SUMMARY],
         rows=[[kind, *own.values()] for kind, own in summaries.items()],
-        notes=[
-            "The loss is from perturbing every test image. The 20% columns are changes from clean training."
-        ],
+        notes=["The change is from perturbing every test image. The 20% columns are against clean training."],
     )
     named = {"perturbation": ",".join(kinds), "meta_training": meta_training, "seed": seed}
     data_key = rows_key(subject.dataset, np.arange(len(subject.dataset)))
