@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import shlex
+import sys
 import tempfile
 from pathlib import Path
 
@@ -46,7 +47,7 @@ JOBS = {
         "reproduce_record('record.json', '../data', out='x')",
     ),
     "leaderboard": ("leaderboard ../records", "format_leaderboard(metaderm.make_leaderboard('../records'))"),
-    "leaderboard, HTML": (
+    "leaderboard as HTML": (
         "leaderboard ../records --format html",
         "format_leaderboard(metaderm.make_leaderboard('../records'), 'html')",
     ),
@@ -74,7 +75,10 @@ JOBS = {
         f"audit robustness {RUN} --out x",
         "audit_robustness('runs', data='../data', out='x')",
     ),
-    "audit ood": (f"audit ood {RUN} --out x", "audit_ood('runs', data='../data', out='x')"),
+    "audit ood": (
+        "audit ood --model tree --data ../data --out x",
+        "audit_ood('tree', data='../data', out='x')",
+    ),
     "audit duplicates": (
         f"audit duplicates {DATA} --size 32 --out x",
         f"find_duplicates(metaderm.load_dataset({CUSTOM}), size=32)",
@@ -116,6 +120,7 @@ def series(folder: Path, images: int, jobs: list[str], as_function: bool) -> lis
             cells.append(f"{float(run_python('-c', TIMED.format(call))[0]):.1f}")
         else:
             cells.append("{:.1f} ({:.1f})".format(*run_command(*shlex.split(command))[1:]))
+        print(f"{images:,} images, {name}: {cells[-1]}", file=sys.stderr)
         if name == "bench":
             pd.read_csv(next(folder.glob("runs/predictions/*protonet*5shot*")), dtype=str).to_csv(
                 "mine.csv", index=False
@@ -137,7 +142,6 @@ def main() -> None:
             for title, as_function in (("command, s (GB)", False), ("function, s", True)):
                 cells = series(Path(scratch, title[0]), images, jobs, as_function)
                 columns.append([f"{images:,}: {title}", *cells])
-                print(columns[-1], flush=True)
     print(aligned(list(zip(*columns, strict=True))))
 
 

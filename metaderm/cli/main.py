@@ -1,5 +1,7 @@
 """The `metaderm` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -69,6 +71,7 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 def main() -> None:
     keep_freed_memory()
+    atexit.register(gc.freeze)  # collecting torch's objects at exit takes a second
     try:
         app(prog_name="metaderm")
     except (MetadermError, OSError) as error:

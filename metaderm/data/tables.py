@@ -24,7 +24,7 @@ HEADER_WITHIN = 50  # rows
 DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
-Row = tuple[int, list[str]]  # its number in the file, and its cells
+Row = tuple[int, Sequence[str]]  # its number in the file, and its cells
 
 
 def column_key(name: str) -> str:
@@ -187,8 +187,9 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
         for cells in reader:
             if reader.line_num > line:  # a cell of several lines, or a stray quote that swallows rows
                 list(csv.reader(lines[line - 1 : reader.line_num], reader.dialect, strict=True))
-            if any(cells := list(map(str.strip, cells))):
-                yield line, cells
+            # Tuples of text, which the garbage collector stops visiting: a large table reads faster.
+            if any(stripped := tuple(map(str.strip, cells))):
+                yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"row {line}: a double quote is never closed, or a cell is too long") from error
@@ -202,7 +203,7 @@ def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Ro
     tables = [title for title, known in fits.items() if known >= min(2, max(fits.values()))]
     if len(tables) > 1:
         raise MetadermError(f"{path} has several sheets: {some(tables, 20)}. Choose one with --sheet.")
-    return sheets[tables[0]] if tables else []
+    return [*sheets[tables[0]]] if tables else []
 
 
 def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
@@ -212,14 +213,14 @@ def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
     header = rows[position][1]
     body = [row for row in rows[position + 1 :] if row[1] != header]  # joined files repeat their header
     width = len(header)
-    for line, cells in body:
+    for place, (line, cells) in enumerate(body):
         if len(cells) != width:
             if any(cells[width:]):
                 raise MetadermError(
                     f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
                     "Put a value that holds the separator in double quotes."
                 )
-            cells[:] = cells[:width] + [""] * (width - len(cells))
+            body[place] = line, (*cells[:width], *[""] * (width - len(cells)))
     columns = [names.get(column_key(cell)) or cell or f"column {at + 1}" for at, cell in enumerate(header)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise MetadermError(f"{path} has more than one column called {some(repeated)}.")

@@ -2,11 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import ndimage
 from skimage.color import rgb2lab
 from typer.testing import CliRunner
 
 from metaderm import Dataset, MetadermError, audit_skin_tone, read_study, train_segmenter
-from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
+from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene, _spread
 from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
 from metaderm.audits.skin_tone.tones import skin_tones, tone_order
 from metaderm.audits.skin_tone.train_segmenter import split_rows
@@ -184,3 +185,11 @@ def test_mistakes_are_named(stripes, outlined):
     ]:
         with pytest.raises(MetadermError, match=message):
             call()
+
+
+@pytest.mark.parametrize("reach", [1, 2, 3])
+def test_spreading_agrees_with_scipys_filters(reach):
+    values = np.random.default_rng(reach).normal(size=(SIZE, SIZE)).astype(np.float32)
+    for own in (values, values > 2):
+        for pick, peer in ((np.maximum, ndimage.maximum_filter), (np.minimum, ndimage.minimum_filter)):
+            assert np.array_equal(_spread(own, reach, pick), peer(own, 2 * reach + 1))

@@ -121,7 +121,8 @@ def _split(
     if dataset.table["group"].iloc[unseen].nunique() >= 2 * MIN_GROUPS:
         anomalous = sampler.of((held_out or dataset.tail) if wants_anomalies else ())
         return anomalous, head, unseen, ["The inliers are head groups from which the run learned nothing."]
-    smallest = dataset.table["label"].iloc[tail].value_counts().sort_index().idxmin()
+    sizes = dataset.table.iloc[tail].groupby("label")["group"].nunique()
+    smallest = sizes[sizes >= min(MIN_GROUPS, sizes.max())].idxmin()
     anomalous = sampler.of((held_out or [str(smallest)]) if wants_anomalies else ())
     reason = (
         "The run has seen all of the head, so the known classes are of the tail. --with-head avoids that."

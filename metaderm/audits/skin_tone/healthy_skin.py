@@ -32,13 +32,16 @@ _FRAME = np.pad(np.zeros((SIZE - 12, SIZE - 12), bool), 6, constant_values=True)
 
 def _spread(values: np.ndarray, reach: int, pick: np.ufunc = np.maximum) -> np.ndarray:
     """The largest (or smallest) value in a square round each pixel. Several times faster than scipy's."""
-    for _ in range(2):
-        wide = values.copy(order="K")
-        for step in range(1, reach + 1):
-            pick(wide[step:], values[:-step], out=wide[step:])
-            pick(wide[:-step], values[step:], out=wide[:-step])
-        values = wide.T
-    return values
+    # With a neutral margin, a shift along either axis is one shift of the flat array.
+    width, neutral = SIZE + 2 * reach, values.min() if pick is np.maximum else values.max()
+    padded = np.full((width + 1, width), neutral)
+    padded[reach : reach + SIZE, reach : reach + SIZE] = values
+    flat = padded.ravel()
+    for stride in (1, width):
+        covered = 1
+        while step := min(covered, 2 * reach + 1 - covered):
+            flat, covered = pick(flat[: -step * stride], flat[step * stride :]), covered + step
+    return flat[: SIZE * width].reshape(SIZE, width)[:, :SIZE].copy()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ def typical(values: np.ndarray) -> float:
     """The mean of the values within one standard deviation of their mean."""
     values = values.astype(float)
     distance = np.abs(values - values.mean())
-    return float(values[distance <= values.std() + 1e-9].mean())
+    near = distance <= np.sqrt(distance @ distance / len(values)) + 1e-9
+    return float(values @ near / np.count_nonzero(near))
 
 
 def angle(l_star: np.ndarray, b_star: np.ndarray) -> np.ndarray:

@@ -27,9 +27,12 @@ DEGREES = {
 }
 
 
-def compare(scenes: list[Scene], true: np.ndarray, found: np.ndarray) -> pd.DataFrame:
-    """Each image's figures, from true and found lesions [B, SIZE, SIZE]."""
-    truth, own = (colour_table(np.array(list(map(Scene.measure, scenes, masks)))) for masks in (true, found))
+def _colours(scenes: list[Scene], lesions: np.ndarray) -> pd.DataFrame:
+    return colour_table(np.array(list(map(Scene.measure, scenes, lesions))))
+
+
+def compare(true: np.ndarray, truth: pd.DataFrame, found: np.ndarray, own: pd.DataFrame) -> pd.DataFrame:
+    """Each image's figures, from true and found lesions [B, SIZE, SIZE] and the colours that they give."""
     error, both = (own["ita"] - truth["ita"]).abs(), (true & found).sum((1, 2))
     sizes = true.sum((1, 2)) + found.sum((1, 2))
     figures = {
@@ -72,8 +75,9 @@ def score_segmenter(
         for places in np.split(np.arange(len(rows)), range(BATCH, len(rows), BATCH)):
             scenes, true = [Scene.of(image) for image in pixels[places]], masks[places] > 0
             found = lesions(places), np.array([scene.threshold_lesion() for scene in scenes])
+            truth = _colours(scenes, true)
             for prefix, own in zip(METHODS, found, strict=True):
-                parts[prefix].append(compare(scenes, true, own))
+                parts[prefix].append(compare(true, truth, own, _colours(scenes, own)))
             bar.update(len(places))
     figures = {prefix: pd.concat(own, ignore_index=True) for prefix, own in parts.items()}
     values = {
