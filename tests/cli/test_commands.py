@@ -102,7 +102,9 @@ def test_list_and_cache(metaderm):
     listed = metaderm("list")
     assert all(name in listed for name in ("isic2018", "reptile", "p4m", "mahajan2020", "quick"))
     metaderm("data", "check", "--dataset", "demo", "--json")
-    assert metaderm("cache").count(" 0.0 MB") < metaderm("cache", "--clear").count(" 0.0 MB")
+    before = metaderm("cache")
+    assert metaderm("cache", "--clear") == f"Cleared {before}"
+    assert before.count(" 0.0 MB") < metaderm("cache").count(" 0.0 MB") == before.count(" MB")
 
 
 def imports(*words):
