@@ -70,8 +70,11 @@ def list_files(folder: Path, skip_closed: bool = False) -> list[str]:
     return sorted(files)
 
 
-def image_files(paths: Iterable[str | Path]) -> list[Path]:
+def image_files(given: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the images anywhere under the given folders."""
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise MetadermError("Give the paths of image files or folders. For arrays, see fit_pixels and embed.")
     files = []
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():

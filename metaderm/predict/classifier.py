@@ -1,6 +1,5 @@
 """The one entry to every kind of model."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -239,9 +238,6 @@ def _texts(labels: Sequence[Any] | None, count: int, kind: str = "label") -> lis
 
 
 def _files(images: Images) -> list[Path]:
-    paths = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise MetadermError("Give the paths of image files or folders. For arrays, see fit_pixels and embed.")
-    if not (files := image_files(paths)):
+    if not (files := image_files(images)):
         raise MetadermError("There are no images to read.")
     return files

@@ -73,7 +73,7 @@ def explain(
         )
     for name in set(colourings) - set(OWN_COLOURINGS):
         raise unknown("--by for named images:", name, OWN_COLOURINGS)
-    files = image_files([images] if isinstance(images, str | Path) else images)
+    files = image_files(images)
     if not 0 < len(files) <= MAX_IMAGES:
         raise MetadermError(f"Name from 1 to {MAX_IMAGES:,} images to explain, not {len(files):,}.")
     if model is None and not support:
