@@ -53,6 +53,6 @@ def fetch(
 
     Example: metaderm data fetch --dataset isic2018
     """
-    from metaderm.data.fetch import ISIC_URL, fetch_dataset
+    from metaderm.data.fetch import fetch_dataset
 
-    print(fetch_dataset(dataset, data, url or ISIC_URL))
+    print(fetch_dataset(dataset, data, url))

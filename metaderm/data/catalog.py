@@ -8,6 +8,7 @@ from platformdirs import user_data_path
 DATASETS = {
     "demo": "Synthetic lesion-like images; needs no download",
     "isic2018": "ISIC 2018 Task 3 (HAM10000): 10,015 dermoscopic images, 4 head and 3 tail classes",
+    "milk10k": "MILK10k: 5,240 lesions, dermoscopic and clinical, 12 head, 6 validation and 10 tail classes",
     "derm7pt": "Derm7pt: 1,011 cases, clinical and dermoscopic, 13 head and 5 tail classes",
     "sd198": "SD-198: 6,584 clinical images, 20 head and 70 tail classes",
     "fitzpatrick17k": "Fitzpatrick17k: up to 16,577 clinical images of 114 labels, with skin types",
@@ -19,6 +20,8 @@ DATASETS = {
 _STEPS = {
     "isic2018": "Run `metaderm data fetch --dataset isic2018`, or unpack Kaggle's or Dataverse's HAM10000 "
     "(HAM10000_metadata.csv and its two image folders) into {folder}.",
+    "milk10k": "Run `metaderm data fetch --dataset milk10k`, or put the ISIC Archive's MILK10k training "
+    "tables and the unpacked MILK10k_Training_Input into {folder}.",
     "derm7pt": "Register at https://derm.cs.sfu.ca/Download.html, download release_v0.zip, and unpack it "
     "into {folder}, so that release_v0/meta/meta.csv is there.",
     "sd198": "Get SD-198 from its authors at http://xiaopingwu.cn/assets/projects/sd-198/ and unpack it "

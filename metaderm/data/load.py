@@ -55,9 +55,10 @@ def data_options(**options: Any) -> DataOptions:
 
 def inspect_dataset(name: str, data: str | Path | None, options: DataOptions) -> Assembly:
     """The dataset of the usable images, and what is wrong with the others."""
-    for option, reader in READ_BY.items():
-        if option in changed(vars(options)) and reader not in (name, options.train_on):
-            note(f"--{option.replace('_', '-')} is for --dataset {reader}, and has no effect on {name}.")
+    for option, readers in READ_BY.items():
+        if option in changed(vars(options)) and not {name, options.train_on} & set(readers):
+            flag = f"--{option.replace('_', '-')}"
+            note(f"{flag} is for --dataset {' or '.join(readers)}, and has no effect on {name}.")
     if not options.train_on:
         return assemble(_read_source(name, data, options), options)
     test = inspect_dataset(name, data, _only(options, name, head=None, train_on=None, train_data=None))
@@ -97,7 +98,7 @@ def _report(problems: list[str], notes: tuple[str, ...], options: DataOptions) -
 
 def _only(options: DataOptions, name: str, **changes: Any) -> DataOptions:
     """The options without those that another dataset reads."""
-    foreign = {option: getattr(DataOptions, option) for option, reader in READ_BY.items() if reader != name}
+    foreign = {option: getattr(DataOptions, option) for option in READ_BY if name not in READ_BY[option]}
     return replace(options, **foreign, **changes)
 
 

@@ -11,11 +11,11 @@ from metaderm.errors import MetadermError, unknown
 from metaderm.option import option
 
 CHOICES = {"copies": ("auto", "join", "ignore"), "modality": ("both", "clinical", "dermoscopic")}
-# Options that only one dataset reads.
+# Options that only some datasets read.
 READ_BY = {
-    "modality": "derm7pt",
-    **dict.fromkeys(("image_column", "label_column", "group_column", "part_column", "mask_column"), "custom"),
-    **dict.fromkeys(("sheet", "image_root"), "custom"),
+    "modality": ("derm7pt", "milk10k"),
+    **dict.fromkeys(("image_column", "label_column", "group_column", "part_column"), ("custom",)),
+    **dict.fromkeys(("mask_column", "sheet", "image_root"), ("custom",)),
 }
 
 
@@ -36,7 +36,10 @@ class DataOptions:
     skip_bad_images: bool = option("Go on without missing or unreadable images, as a partial copy.", False)
     train_on: str | None = option("Take the head from this dataset instead.")
     train_data: Path | None = option("Where the dataset of --train-on is.")
-    modality: str = option("derm7pt: both, clinical or dermoscopic images.", "both")
+    modality: str | None = option(
+        "derm7pt, milk10k: clinical, dermoscopic or both kinds of image. "
+        "Default: both for derm7pt, dermoscopic for milk10k."
+    )
     image_column: str | None = option("custom: the column of image files or folders.")
     label_column: str | None = option("custom: the column of diagnoses.")
     group_column: str | None = option("custom: the column of patients, cases or lesions, or 'none'.")
@@ -49,7 +52,7 @@ class DataOptions:
         if self.train_data and not self.train_on:
             raise MetadermError("--train-data needs --train-on, the name of that dataset.")
         for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in (*choices, getattr(DataOptions, name)):
                 raise unknown(f"--{name}", getattr(self, name), choices)
 
 

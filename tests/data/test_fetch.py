@@ -127,3 +127,19 @@ def test_errors_and_limits(server, tmp_path, monkeypatch):
 def test_registration_gives_the_steps(tmp_path):
     assert "Register at" in fetch_dataset("derm7pt", tmp_path / "derm7pt")
     assert not any(tmp_path.iterdir())
+
+
+def test_milk10k_is_fetched_and_read(server, tmp_path):
+    rows = [(f"IL_{n // 2}", ("clinical: close-up", "dermoscopic")[n % 2], f"ISIC_{n}") for n in range(4)]
+    server.files = {
+        "MILK10k_Training_Metadata.csv": "\n".join(map(",".join, [("lesion_id,image_type,isic_id",), *rows])),
+        "MILK10k_Training_Supplement.csv": "isic_id,diagnosis_full\n"
+        + "".join(f"ISIC_{n},{('Nevus', 'Hemangioma')[n // 2]}\n" for n in range(4)),
+        "MILK10k_Training_GroundTruth.csv": "lesion_id,NV\nIL_0,1\nIL_1,0\n",
+    }
+    server.files = {name: text.encode() for name, text in server.files.items()}
+    server.files["MILK10k_Training_Input.zip"] = archive(
+        {f"MILK10k_Training_Input/{row[0]}/{row[2]}.jpg": jpeg(n) for n, row in enumerate(rows)}
+    )
+    assert "MILK study team" in fetch_dataset("milk10k", tmp_path, server.url)
+    assert load_dataset("milk10k", tmp_path).table["id"].tolist() == ["ISIC_1", "ISIC_3"]

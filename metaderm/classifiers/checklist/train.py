@@ -104,7 +104,7 @@ def _open(
     dataset: str | Dataset, data: str | Path | None, options: Mapping[str, Any]
 ) -> tuple[Dataset, tuple[str, ...]]:
     """Derm7pt's criteria describe its dermoscopic images, so the clinical ones serve only if asked for."""
-    if dataset == "derm7pt" and options.get("modality", "both") == "both":
+    if dataset == "derm7pt" and options.get("modality") in (None, "both"):
         options = {**options, "modality": "dermoscopic"}
     loaded, words = open_dataset(dataset, data, options)
     if loaded.name == "derm7pt" and len(set(kinds := loaded.table.get("modality", ()))) > 1:

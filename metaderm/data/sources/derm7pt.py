@@ -71,6 +71,7 @@ def read(place: Path, options: DataOptions) -> Source:
         # The index files count rows from 0. Case numbers say the same, and survive sorting.
         part=_parts(path.parent, numbers - 1),
     )
+    modality = options.modality or "both"
     views = [
         cases.assign(
             id=cases["group"] + f"-{kind}",
@@ -78,7 +79,7 @@ def read(place: Path, options: DataOptions) -> Source:
             file=meta[column].str.replace("\\", "/").str.lower(),
         )
         for kind, column in _COLUMNS.items()
-        if options.modality in ("both", kind)
+        if modality in ("both", kind)
     ]
     # Nine cases have no clinical image, and name the dermoscopic one twice.
     table = pd.concat(views).drop_duplicates(["group", "file"])
@@ -96,10 +97,10 @@ def read(place: Path, options: DataOptions) -> Source:
         tail=TAIL,
         split_rule="Mahajan et al. (2020): the 13 largest diagnoses are the head and 5 rare ones the tail",
         families={label: "melanoma" for label in HEAD if label.startswith("melanoma")},
-        caveats=() if options.modality == "both" else (f"{options.modality} images only",),
+        caveats=() if modality == "both" else (f"{modality} images only",),
         missing=missing_files("derm7pt", table, path, place, names),
         unlisted=tuple(file for name, file in images.items() if name not in named),
-        full_count=FILES[options.modality],
+        full_count=FILES[modality],
         full_side=400,
         border=BORDER,
     )
