@@ -19,7 +19,7 @@ from metaderm.episodes.protocols import pools
 from metaderm.exhibits import Table, Value
 from metaderm.progress import progress
 from metaderm.reports.tables import as_text
-from metaderm.runs.prepare import model_path
+from metaderm.runs.record import model_path
 from metaderm.runs.saved import from_file
 from metaderm.scoring.intervals import uncertainty
 from metaderm.training.adapt import Adaptation, adapt, norm_layers, run

@@ -110,6 +110,30 @@ def test_truncated_caches_models_and_records_are_rebuilt(metaderm, share):
     assert all(zlib.decompress(file.read_bytes(), 31) for file in Path("runs").rglob("*.gz"))
 
 
+@pytest.mark.parametrize("folder", ["models", "episodes", "predictions"])
+def test_one_lost_file_is_rebuilt_while_its_record_is_whole(metaderm, folder):
+    def content(file):
+        return zlib.decompress(file.read_bytes(), 31) if file.suffix == ".gz" else file.read_bytes()
+
+    expected = scores(metaderm(*BENCH))
+    file = max(Path("runs", folder).glob("*.*[zs]"), key=lambda file: file.is_file() and file.stat().st_size)
+    before, size = content(file), file.stat().st_size
+    for damage in (file.unlink, lambda: os.truncate(file, 0), lambda: os.truncate(file, size - 5)):
+        damage()
+        assert scores(metaderm(*BENCH)) == expected
+        assert content(file) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses /dev/full")
+def test_a_full_disk_under_printed_results_is_one_message():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "metaderm", "--version"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert done.returncode == 1
+    assert done.stderr == "Error: [Errno 28] No space left on device: 'standard output'\n"
+
+
 def test_a_truncated_model_is_named_where_it_cannot_be_rebuilt(metaderm):
     metaderm(*BENCH)
     for file in Path("runs/models").glob("*.safetensors"):

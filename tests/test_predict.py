@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 
 from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
 from metaderm.classifiers.checklist.seven_point import CRITERIA
+from metaderm.runs.lookup import find_run
 from metaderm.scoring.calibration import best_temperature
 from metaderm.store.cache import cache_usage
 from metaderm.training.weights import load_weights, save_weights
@@ -89,6 +90,15 @@ def test_a_validation_run_calibrates_the_model(run, files, capsys):
     scaled = before ** (1 / validation.temperature)
     assert validation.temperature != 1
     np.testing.assert_allclose(after, scaled / scaled.sum(1, keepdims=True), atol=1e-4)
+
+
+def test_another_datasets_validation_run_calibrates_nothing(run, stripes):
+    (ours,) = run()
+    (path,) = Path("runs/records").glob(f"*{ours.key[:12]}.json")
+    run(stripes(seed=1), split="validation")  # the same name, classes and sizes
+    assert find_run(path).temperatures == {}
+    (validation,) = run(split="validation")
+    assert find_run(path).temperatures == {2: validation.temperature}
 
 
 def test_the_temperature_of_overconfident_probabilities_is_recovered():

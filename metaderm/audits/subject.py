@@ -19,7 +19,7 @@ from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
 from metaderm.runs.lookup import EarlierRun
-from metaderm.runs.record import Record
+from metaderm.runs.record import Record, listing_path
 from metaderm.runs.request import open_dataset, recorded_dataset
 from metaderm.runs.saved import Saved, from_run
 from metaderm.runs.study import Study
@@ -72,7 +72,7 @@ class FewShotSubject:
     def trial(self) -> Trial:
         own, given = self.record, None
         if own.own_suite:
-            listing = self.run.record_path.parents[1] / "episodes" / f"{own.listing}.csv.gz"
+            listing = listing_path(self.run.record_path.parents[1], own.listing)
             given = read_suite(listing, self.dataset, own.sampling)[2]
         return Trial(self.dataset, own.sampling, own.episodes, given)
 

@@ -1,5 +1,6 @@
 """What `train` leaves under `--out`: models, held-out predictions and a study."""
 
+import gzip
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,12 +9,14 @@ import pandas as pd
 
 from metaderm.classifiers.base import WholeClassifier
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import write_table
+from metaderm.data.tables import csv_text
 from metaderm.errors import MetadermError
 from metaderm.runs.plugins import load_class
-from metaderm.runs.prepare import model_path, training_path
+from metaderm.runs.prepare import training_path
+from metaderm.runs.record import model_path
 from metaderm.runs.saved import trusted_backbone
 from metaderm.runs.study import Study
+from metaderm.store.files import write_bytes
 from metaderm.training.compute import local_compute
 from metaderm.training.weights import Weights, build_once, load_weights
 
@@ -53,7 +56,7 @@ def write_held_out(
         "class": np.tile(names, len(rows)),
         "probability": probabilities.ravel(),
     }
-    write_table(pd.DataFrame(columns), path)
+    write_bytes(path, gzip.compress(csv_text(pd.DataFrame(columns)).encode(), 1))
 
 
 def model_file(study: Study, out: Path, fold: int | None = None) -> Path:

@@ -57,7 +57,7 @@ def leaderboard(
     from metaderm.leaderboard.leaderboard import make_leaderboard
     from metaderm.progress import note
     from metaderm.reports.leaderboard import FORMATS, format_leaderboard, save_shots_plot
-    from metaderm.store.files import write_text
+    from metaderm.store.outputs import write_output
 
     endings = {ending: name for name, ending in FORMATS.items()}
     if out and not form and out.suffix.lower() not in endings:
@@ -74,7 +74,7 @@ def leaderboard(
     if plot:
         save_shots_plot(found, plot)
     if out:
-        write_text(out, text)
+        write_output(out, text.encode())
         note(f"Wrote {out}")
     else:
         print(text, end="")

@@ -1,8 +1,10 @@
 """The `metaderm` command."""
 
 import atexit
+import errno
 import gc
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -26,6 +28,9 @@ from metaderm.cli import (
 )
 from metaderm.errors import MetadermError
 from metaderm.runs.allocator import keep_freed_memory
+from metaderm.store.inputs import one_command
+
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # Plain help starts in half the time of Rich's.
 app = typer.Typer(
@@ -73,8 +78,16 @@ def main() -> None:
     keep_freed_memory()
     atexit.register(gc.freeze)  # collecting torch's objects at exit takes a second
     try:
-        app(prog_name="metaderm")
+        with one_command():
+            try:
+                app(prog_name="metaderm")
+            finally:
+                sys.stdout.flush()
     except (MetadermError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in FULL and not error.filename:
+            error.filename = "standard output"  # every other write names its file
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would try again as it exits
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
         # On a CPU, torch has no class for it.

@@ -57,7 +57,7 @@ def skin_tone(
             (own for own in study.exhibits if isinstance(own, Chart) and own.x_label == axis), None
         ):
             saved.append(name)
-            save_picture(chart, folder / name)
+            save_picture(chart, folder / name, or_beside=True)
     note(f"Saved in {folder}: {', '.join(saved)}")
 
 

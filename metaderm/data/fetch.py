@@ -14,7 +14,7 @@ from metaderm.data.sources.milk10k import METADATA, SUPPLEMENT
 from metaderm.data.tables import read_table
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note, progress
-from metaderm.store.files import locked, write_text
+from metaderm.store.files import locked, naming, write_text
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def fetch_dataset(name: str, data: str | Path | None = None, url: str | None = N
     if name not in DOWNLOADS:
         return f"{name} cannot be downloaded for you. {how_to_get(name, folder)}"
     work, download = folder / ".downloads", DOWNLOADS[name]
-    with locked(work / name):
+    with locked(work / name), naming(work):
         for file in (*download.tables, *download.archives):
             target = folder / file.removesuffix(".zip")
             if target.is_file() or (target.is_dir() and any(target.iterdir())):

@@ -16,7 +16,8 @@ import pandas as pd
 
 from metaderm.data.names import folded, printable, some
 from metaderm.errors import MetadermError, unknown
-from metaderm.store.files import atomic
+from metaderm.store.inputs import protect
+from metaderm.store.outputs import write_output
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_BYTES = 500 << 20
@@ -57,7 +58,7 @@ def read_table(
     A column that matches a name in `required` or `optional`, in any case or spacing, takes that name.
     `hints` are more names by which to know the header; such columns keep their spelling.
     """
-    path = Path(path).expanduser()
+    protect(path := Path(path).expanduser())
     names = dict.fromkeys(map(column_key, hints), "") | {
         column_key(name): name for name in (*optional, *required)
     }
@@ -101,11 +102,11 @@ def whole_numbers(table: pd.DataFrame, column: str, path: Path, least: int = 0) 
     return values.astype(int)
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """CSV, compressed if the name ends in .gz."""
+def write_table(table: pd.DataFrame, path: Path, or_beside: bool = False) -> Path:
+    """CSV, compressed if the name ends in .gz. As `write_output`, it replaces nothing of the user's."""
     content = csv_text(table).encode()
-    with atomic(path) as partial:
-        partial.write_bytes(gzip.compress(content, 1) if path.suffix == ".gz" else content)
+    packed = gzip.compress(content, 1, mtime=0) if path.suffix.lower() == ".gz" else content
+    return write_output(path, packed, or_beside)
 
 
 def csv_text(table: pd.DataFrame) -> str:

@@ -24,8 +24,10 @@ from metaderm.predict.whole import Whole
 from metaderm.progress import note
 from metaderm.runs.saved import FEW_SHOT_KINDS, from_file, from_run, without_head
 from metaderm.runs.settings import Settings
+from metaderm.store.inputs import protect
+from metaderm.store.outputs import write_output
 from metaderm.training.model import Model
-from metaderm.training.weights import load_weights, save_weights
+from metaderm.training.weights import load_weights, weights_bytes
 
 Images = str | Path | Iterable[str | Path]
 
@@ -175,7 +177,7 @@ class Classifier:
         """Write one safetensors file with a JSON header. It names the support images, but holds no pixels."""
         if Path(path).suffix != ".safetensors":
             raise MetadermError(f"A classifier's file name must end in .safetensors, unlike {path}.")
-        save_weights(Path(path), *self._own.content())
+        write_output(Path(path), weights_bytes(*self._own.content()))
 
     def _few_shot(self) -> FewShot:
         if isinstance(self._own, Whole):
@@ -221,6 +223,7 @@ def _opened(path: Path, learner: str | None, backbone: str | None, device: str) 
         return FewShot(from_run(found, learner, backbone, device))
     if not path.is_file():
         raise MetadermError(f"There is no run or model at {path}.")
+    protect(path)
     if (kind := load_weights(path)[1]["kind"]) in KINDS:
         return Whole(open_classifier(path, device, backbone))
     if kind not in FEW_SHOT_KINDS:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from metaderm.data.names import printable
 from metaderm.errors import MetadermError
 from metaderm.exhibits import Chart, HeatMap, Series
-from metaderm.store.files import atomic
+from metaderm.store.outputs import write_output
 
 FORMATS = ("png", "svg", "pdf")
 COLOURS = (
@@ -150,13 +150,12 @@ def picture(exhibit: Chart | HeatMap, form: str, titled: bool = True) -> bytes:
         figure = _draw_chart(exhibit) if isinstance(exhibit, Chart) else _draw_heat_map(exhibit)
         if titled:
             figure.suptitle(printable(exhibit.title), weight="bold", size=10, wrap=True)
-        undated = {"Date": None} if form == "svg" else None
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
         figure.savefig(buffer := io.BytesIO(), format=form, dpi=150, metadata=undated)
     return buffer.getvalue()
 
 
-def save_picture(exhibit: Chart | HeatMap, path: Path) -> None:
+def save_picture(exhibit: Chart | HeatMap, path: Path, or_beside: bool = False) -> Path:
     if (form := path.suffix.lower().lstrip(".")) not in FORMATS:
         raise MetadermError(f"{path}: a plot's name must end in .{', .'.join(FORMATS)}.")
-    with atomic(path) as partial:
-        partial.write_bytes(picture(exhibit, form))
+    return write_output(path, picture(exhibit, form), or_beside)

@@ -8,7 +8,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.tables import write_table
 from metaderm.duplicates import Duplicates
 from metaderm.reports.page import THUMBNAIL, Gallery, html_page
-from metaderm.store.files import write_text
+from metaderm.store.outputs import write_output
 
 MAX_SHOWN = 3000  # images
 
@@ -32,10 +32,8 @@ def summary_text(dataset: Dataset, found: Duplicates) -> str:
 
 def save_duplicates(dataset: Dataset, found: Duplicates, folder: Path) -> tuple[Path, Path]:
     """Write the groups and the contact sheet. Both name files, and the sheet holds pixels."""
-    groups, sheet = folder / "groups.csv", folder / "contact_sheet.html"
-    write_table(found.table[["image", "group"]], groups)
-    write_text(sheet, _page(dataset, found))
-    return groups, sheet
+    groups = write_table(found.table[["image", "group"]], folder / "groups.csv", or_beside=True)
+    return groups, write_output(folder / "contact_sheet.html", _page(dataset, found).encode(), or_beside=True)
 
 
 def _page(dataset: Dataset, found: Duplicates) -> str:

@@ -1,5 +1,6 @@
 """Saliency maps drawn over their images, and the pictures of an explanation."""
 
+import io
 import re
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from metaderm.data.images import read_image, stored_size
 from metaderm.data.names import printable
 from metaderm.progress import progress
 from metaderm.reports.charts import STYLE, save_picture
-from metaderm.store.files import atomic
+from metaderm.store.outputs import write_output
 
 SIDE = 448  # of the square that a photograph is read at, before it is stretched back
 PANEL_INCHES, TITLE_INCHES = 2.6, 0.45
@@ -97,10 +98,11 @@ def sheet(overlays: Sequence[Overlay]) -> Figure:
     return figure
 
 
-def _save_sheet(overlays: Sequence[Overlay], path: Path) -> None:
-    with matplotlib.rc_context(STYLE), atomic(path) as partial, warnings.catch_warnings():  # type: ignore[arg-type]
+def _save_sheet(overlays: Sequence[Overlay], path: Path) -> Path:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the picture's own name has the letters
-        sheet(overlays).savefig(partial, format="png", dpi=120)
+        sheet(overlays).savefig(buffer := io.BytesIO(), format="png", dpi=120)
+    return write_output(path, buffer.getvalue(), or_beside=True)
 
 
 def _file_name(text: str) -> str:
@@ -116,11 +118,10 @@ def save_pictures(explanation: Explanation, out: str | Path = "runs") -> list[Pa
             folder / f"{number:0{len(str(len(overlays)))}}-{_file_name(Path(own.image).stem)}.png": [own]
             for number, own in enumerate(overlays, 1)
         }
+    saved = []
     with progress("Drawing", len(sheets), unit="picture") as bar:
         for path, own in sheets.items():
-            _save_sheet(own, path)
+            saved.append(_save_sheet(own, path))
             bar.update()
     charts = {folder / f"tsne-{_file_name(by)}.png": chart for by, chart in explanation.charts.items()}
-    for path, chart in charts.items():
-        save_picture(chart, path)
-    return [*sheets, *charts]
+    return saved + [save_picture(chart, path, or_beside=True) for path, chart in charts.items()]

@@ -3,6 +3,7 @@
 import getpass
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -24,11 +25,12 @@ from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.plan import Plan, plan_job
 from metaderm.runs.record import stored_record
-from metaderm.store.files import write_text
+from metaderm.store.files import naming, write_text
 from metaderm.training.compute import local_compute
 
 POLL_SECONDS = 2
 QUEUE_ATTEMPTS = 30
+FULL_DISK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def _last_line(log: Path) -> str:
     """The cause, if the job got as far as giving one."""
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     causes = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
+    if not causes and log.parent.exists() and shutil.disk_usage(log.parent).free < FULL_DISK_BYTES:
+        return "The disk is full, so that not even its log could be written."
     return causes[-1].removeprefix("metaderm.errors.MetadermError: ") if causes else "It was stopped."
 
 
@@ -174,7 +178,8 @@ def _run_on_cluster(work: list[list[Plan]], execution: Execution) -> list[Path]:
             slurm_array_parallelism=execution.jobs or 256,
             slurm_additional_parameters={"requeue": True},
         )
-        submitted = executor.map_array(Requeued(), [_portable(plans) for plans in work])
+        with naming(folder):
+            submitted = executor.map_array(Requeued(), [_portable(plans) for plans in work])
     except RuntimeError as error:
         raise MetadermError(f"Could not submit the jobs: {error}") from error
     with progress(f"Jobs (logs in {folder})", len(work), unit="job") as bar:

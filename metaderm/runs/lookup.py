@@ -1,12 +1,12 @@
 """Finding what an earlier run learned, and how well its probabilities were calibrated."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from metaderm.errors import MetadermError
 from metaderm.progress import note
-from metaderm.runs.prepare import model_path
-from metaderm.runs.record import Record, read_record
+from metaderm.runs.record import Record, model_path, read_record
 from metaderm.store.documents import DamagedRecord
 
 
@@ -15,12 +15,25 @@ class EarlierRun:
     model: Path
     record: Record  # the one that was named; in a folder, the one with the fewest ways and the most shots
     record_path: Path
-    temperatures: dict[int, float]  # by shots, from the same method's validation runs
+    temperatures: dict[int, float]  # by shots, from validation runs of the same method and data
 
 
 def _method(record: Record) -> tuple[object, ...]:
     data = record.dataset, record.head, record.caveats, record.protocol
-    return data, record.learner, record.backbone, record.settings, record.revisions
+    return data, record.learner, record.backbone, record.settings, record.revisions, record.user_files
+
+
+def _same_data(validation: Record, run: Record) -> bool:
+    if validation.calibrates:
+        return validation.calibrates in (run.head_pixels, run.calibrates)
+    return validation.class_sizes == run.class_sizes  # all that a record without `calibrates` tells
+
+
+def _temperatures(run: Record, records: Iterable[Record]) -> dict[int, float]:
+    alike = [other for other in records if _method(other) == _method(run) and _same_data(other, run)]
+    # The last wins.
+    alike.sort(key=lambda other: (bool(other.calibrates), other.ways == run.ways, other.seed == run.seed))
+    return {other.shots: other.temperature for other in alike if other.temperature}
 
 
 def _readable_records(out: Path) -> dict[Path, Record]:
@@ -51,7 +64,12 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
             and (backbone is None or record.backbone == Path(backbone).name)
         }
     ranked = sorted(candidates.items(), key=lambda item: (-item[1].ways, item[1].shots, item[1].episodes))
-    distinct = {record.models: file for file, record in ranked}
+    validations = [record for record in records.values() if record.temperature]
+    # A network that learns nothing is one model for all datasets, but each may calibrate it in its own way.
+    distinct = {
+        (record.models, bool(_temperatures(record, validations)) and record.head_pixels): file
+        for file, record in ranked
+    }
     if not distinct:
         raise MetadermError(
             f"{path} holds no such run. Name an --out folder of `metaderm bench`, or a record in it."
@@ -70,7 +88,4 @@ def find_run(path: Path, learner: str | None = None, backbone: str | None = None
         raise MetadermError(
             f"The model of {path} should be {model}, which is missing. Make it with: {chosen.command}"
         )
-    alike = [record for record in records.values() if _method(record) == _method(chosen)]
-    alike.sort(key=lambda record: (record.ways == chosen.ways, record.seed == chosen.seed))  # the last wins
-    temperatures = {record.shots: record.temperature for record in alike if record.temperature}
-    return EarlierRun(model, chosen, chosen_path.absolute(), temperatures)
+    return EarlierRun(model, chosen, chosen_path.absolute(), _temperatures(chosen, validations))

@@ -18,6 +18,7 @@ from metaderm.learners.space import Space
 from metaderm.progress import note
 from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.method import Method
+from metaderm.runs.record import model_path
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 from metaderm.training.batches import training_set
@@ -133,10 +134,6 @@ class Preparation:
             "losses": losses.astype(float).round(4).tolist(),
             "seconds": seconds,
         }
-
-
-def model_path(out: Path, key: str) -> Path:
-    return out / "models" / f"{key}.safetensors"
 
 
 def training_path(out: Path, key: str) -> Path:

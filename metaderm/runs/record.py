@@ -8,6 +8,7 @@ from pydantic import model_validator
 from metaderm.episodes.sampler import Sampling
 from metaderm.scoring.scores import Scores
 from metaderm.store.documents import DamagedRecord, read_document, write_document
+from metaderm.store.files import is_whole
 
 FORMAT = 1
 EXTERNAL = "external"  # the preset of a method that ran in another program
@@ -67,6 +68,7 @@ class Record(Scores):
     models: tuple[str, ...] = ()  # one key for each fold
     training_curve: list[tuple[int, float]] = []  # (step, mean loss since the last), of the first fold
     temperature: float | None = None  # that calibrates these probabilities; only for validation classes
+    calibrates: str = ""  # with a temperature: the `head_pixels` of test runs on the same data
     train_seconds: float | None = None
     test_seconds: float | None = None
 
@@ -128,9 +130,20 @@ def predictions_path(record_path: Path) -> Path:
     return record_path.parents[1] / "predictions" / f"{record_path.stem}.csv.gz"
 
 
+def listing_path(out: Path, listing: str) -> Path:
+    return out / "episodes" / f"{listing}.csv.gz"
+
+
+def model_path(out: Path, key: str) -> Path:
+    return out / "models" / f"{key}.safetensors"
+
+
 def stored_record(path: Path) -> Record | None:
-    """A finished result, or None if it has to be computed."""
+    """A finished result whose files are all whole, or None if it has to be computed."""
     try:
-        return read_record(path) if path.exists() and predictions_path(path).exists() else None
-    except DamagedRecord:
+        record, out = read_record(path), path.parents[1]
+    except (FileNotFoundError, DamagedRecord):
         return None
+    models = [model_path(out, key) for key in record.models]
+    whole = all(map(is_whole, [predictions_path(path), listing_path(out, record.listing), *models]))
+    return record if whole else None

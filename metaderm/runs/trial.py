@@ -17,9 +17,10 @@ from metaderm.data.dataset import Dataset
 from metaderm.data.tables import csv_text
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.sampler import Sampling, sample_episodes
+from metaderm.episodes.split import make_folds
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import check_range
-from metaderm.runs.record import Record, predictions_path, write_record
+from metaderm.runs.record import Record, listing_path, predictions_path, write_record
 from metaderm.scoring.calibration import best_temperature
 from metaderm.scoring.predictions import prediction_table
 from metaderm.scoring.score import score_episodes
@@ -91,8 +92,16 @@ class Trial:
     @cached_property
     def key(self) -> str:
         dataset = self.dataset
-        described = dataset.name, dataset.caveats, dataset.head
+        described = dataset.name, dataset.caveats, dataset.head, *self.calibration.values()
         return content_key(self.listing, rows_key(dataset, self.outline.tested), described)
+
+    @cached_property
+    def calibration(self) -> dict[str, str]:
+        """For validation classes, the field of the record that says which test runs it calibrates."""
+        if self.sampling.split != "validation":
+            return {}
+        folds = make_folds(self.dataset, "test", 2, self.sampling.with_head, self.sampling.episode_seed)
+        return {"calibrates": content_key([rows_key(self.dataset, fold.train) for fold in folds])}
 
     @property
     def pixel_keys(self) -> dict[str, str]:
@@ -129,6 +138,7 @@ class Trial:
             "tail": dataset.tail,
             "class_sizes": {name: int(sizes[name]) for name in (*dataset.head, *dataset.tail)},
             **self.pixel_keys,
+            **self.calibration,
             **{
                 name: getattr(sampling, name)
                 for name in ("protocol", "split", "with_head", "shots", "episode_seed")
@@ -153,7 +163,7 @@ class Trial:
         if self.sampling.split == "validation":
             facts = facts | {"temperature": best_temperature(probabilities, episodes.target)}
         record = Record(**dict(scores), **self._facts(), **facts)
-        listing = path.parents[1] / "episodes" / f"{self.listing}.csv.gz"
+        listing = listing_path(path.parents[1], self.listing)
         _write_csv(listing, probabilities.shape, lambda part: episodes[part].table(dataset))
         _write_csv(
             predictions_path(path),

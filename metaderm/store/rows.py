@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from metaderm.store.files import atomic, locked
 
 SHARD_SECONDS = 20
 SHARD_BYTES = 128 << 20
+MAPPED_SHARDS = 16  # each holds an open file, of which a process may have as few as 256
 
 Compute = Callable[[np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]]
 
@@ -24,7 +26,7 @@ Compute = Callable[[np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]]
 class Rows:
     """A read-only array spread over shards. Index it with an integer or an integer array."""
 
-    shards: list[np.ndarray]
+    shards: list[np.ndarray | Path]  # the first few stay mapped, and the others are mapped for each read
     shard: np.ndarray  # [N], or -1 for a row that could not be computed
     offset: np.ndarray  # [N]
 
@@ -39,10 +41,15 @@ class Rows:
         shard, offset = np.asarray(self.shard[positions]), np.asarray(self.offset[positions])
         if (shard < 0).any():
             raise KeyError("a row was never computed")
-        values = np.empty(shard.shape + self.shards[0].shape[1:], self.shards[0].dtype)
+        first = self._mapped(0)
+        values = np.empty(shard.shape + first.shape[1:], first.dtype)
         for number in np.unique(shard):
-            values[shard == number] = self.shards[number][offset[shard == number]]
+            values[shard == number] = self._mapped(number)[offset[shard == number]]
         return values
+
+    def _mapped(self, number: int) -> np.ndarray:
+        shard = self.shards[number]
+        return np.load(shard, mmap_mode="r") if isinstance(shard, Path) else shard
 
 
 def cached_rows(folder: Path, keys: Sequence[str] | np.ndarray, compute: Compute) -> Rows:
@@ -66,14 +73,15 @@ def cached_rows(folder: Path, keys: Sequence[str] | np.ndarray, compute: Compute
 def _find(folder: Path, wanted: np.ndarray) -> Rows:
     distinct, inverse = np.unique(wanted, return_inverse=True)
     shard, offset = np.full(len(distinct), -1), np.zeros(len(distinct), int)
-    shards: list[np.ndarray] = []
+    shards: list[np.ndarray | Path] = []
     for index in sorted(folder.glob("*.keys")) if len(distinct) else ():
         try:
             stored = np.load(index)
             place = np.searchsorted(distinct, stored).clip(max=len(distinct) - 1)
             hits = np.flatnonzero((distinct[place] == stored) & (shard[place] < 0))
             if len(hits):
-                shards.append(np.load(index.with_suffix(".npy"), mmap_mode="r"))
+                mapped = np.load(file := index.with_suffix(".npy").absolute(), mmap_mode="r")
+                shards.append(mapped if len(shards) < MAPPED_SHARDS else file)
                 shard[place[hits]], offset[place[hits]] = len(shards) - 1, hits
         except (ValueError, EOFError, FileNotFoundError):
             continue  # a damaged shard's rows are computed again
@@ -100,4 +108,5 @@ def _write_shard(folder: Path, batches: list[tuple[np.ndarray, np.ndarray]]) -> 
     keys, values = zip(*batches, strict=True)
     for suffix, parts in ((".npy", values), (".keys", keys)):  # the keys come last: they publish the shard
         with atomic(folder / f"{name}{suffix}") as partial, partial.open("wb") as file:
-            np.save(file, np.concatenate(parts))
+            # Given a real file, numpy writes past Python, and its error on a full disk gives no cause.
+            np.save(SimpleNamespace(write=file.write), np.concatenate(parts))

@@ -13,7 +13,7 @@ from torch import Tensor
 from metaderm.errors import MetadermError
 from metaderm.progress import note
 from metaderm.store.documents import check_format
-from metaderm.store.files import atomic, locked
+from metaderm.store.files import locked, write_bytes
 
 FORMAT = 1
 Weights = tuple[dict[str, Tensor], dict[str, Any]]  # tensors, and the facts that describe them
@@ -24,11 +24,14 @@ class DamagedWeights(MetadermError):
 
 
 def save_weights(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
+    write_bytes(path, weights_bytes(tensors, facts))
+
+
+def weights_bytes(tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> bytes:
     dense = {
         name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
-    with atomic(path) as partial:
-        partial.write_bytes(save(dense, {"metaderm": json.dumps({"format": FORMAT, **facts})}))
+    return save(dense, {"metaderm": json.dumps({"format": FORMAT, **facts})})
 
 
 def load_weights(path: Path) -> Weights:

@@ -69,6 +69,11 @@ def test_the_command_writes_groups_that_load_and_a_safe_sheet(tmp_path, monkeypa
     assert json.loads(output)["groups"] == COUNT - 20
     sheet, groups = Path("runs/contact_sheet.html").read_text(), Path("runs/groups.csv")
     assert (sheet.count("<img"), sheet.count("<script>0"), sheet.count("&lt;script&gt;")) == (40, 0, 40)
+    found = groups.read_text()
+    groups.write_text(edited := found.replace("'=001.png,'=000.png", "'=001.png,apart"))
+    metaderm("audit", "duplicates", "--dataset", "custom", "--data", str(data))
+    assert (groups.read_text(), Path("runs/groups-2.csv").read_text()) == (edited, found)
+    groups.write_text(found)
     assert groups.read_text().splitlines()[:3] == [
         "image,group",
         "'=000.png,'=000.png",

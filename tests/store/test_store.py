@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -43,6 +44,32 @@ def test_a_truncated_shard_is_rebuilt(tmp_path, pattern, kept):
     (file,) = tmp_path.glob(pattern)
     file.write_bytes(file.read_bytes()[:kept])
     assert squares(tmp_path, [1, 2], []) == [1, 4]
+
+
+@contextmanager
+def limited(name, most):
+    resource = pytest.importorskip("resource")
+    kind = getattr(resource, name)
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+def test_more_shards_than_open_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("metaderm.store.rows.SHARD_BYTES", 0)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    with limited("RLIMIT_NOFILE", 256):
+        assert squares(tmp_path, list(range(300)), []) == [number**2 for number in range(300)]
+    assert len(list(tmp_path.glob("*.npy"))) == 300
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_a_shard_that_does_not_fit_is_named_with_the_cause(tmp_path, size):
+    with pytest.raises(OSError, match=r"File too large: .*\.npy"), limited("RLIMIT_FSIZE", 500):
+        cached_rows(tmp_path, ["a"], lambda missing: [(missing, np.zeros((1, size), np.uint8))])
 
 
 def test_rivals_do_not_build_a_row_twice(tmp_path):

@@ -141,5 +141,5 @@ def audit_skin_tone(
         seconds=round(time.monotonic() - started, 1),
         values={name: value for own, _ in findings for name, value in own.items()},
     )  # fmt: skip
-    write_table(colours[COLUMNS], folder / TABLE)
+    write_table(colours[COLUMNS], folder / TABLE, or_beside=True)
     return write_study(study, folder)

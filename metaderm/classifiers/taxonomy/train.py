@@ -118,7 +118,7 @@ def train_taxonomy(
     deepest = fine @ design.members(len(tree.levels))[1]
     path, rows = held_out_path(folder, study.name), np.arange(len(loaded))
     write_held_out(path, loaded, rows, fold_of, design.classes, design.targets(loaded), deepest)
-    write_table(tree.table(), folder / "taxonomies" / f"{study.name}.csv")
+    write_table(tree.table(), folder / "taxonomies" / f"{study.name}.csv", or_beside=True)
     return write_study(study, folder)
 
 

@@ -1,0 +1,89 @@
+"""No command replaces its input, or a file that the user wrote or edited."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from metaderm.store.outputs import write_output
+
+DATA = "--dataset custom --data labels.csv"
+TINY = "--set size=16 --set filters=[2] --set steps=2"
+EPISODES = f"episodes {DATA} --shots 1 --episodes 4"
+PREDICT = "predict --model runs --support labels.csv"
+
+
+@pytest.fixture
+def call(metaderm, isolated_folders):
+    rng, lines = np.random.default_rng(0), ["image,label"]
+    for label in range(5):
+        for _ in range(9 - label):
+            Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(f"{len(lines)}.png")
+            lines.append(f"{len(lines)}.png,c{label}")
+    Path("labels.csv").write_text("\n".join(lines))
+    Path("fewer.csv").write_text("\n".join(lines[:12]))
+    return lambda command: metaderm(*command.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "change"),
+    [
+        (f"{EPISODES} --out x.csv", "--episode-seed 1"),
+        (f"{EPISODES} --out e.csv --trainable x.csv", "--with-head"),
+        ("leaderboard --out x.md", "--pivot"),
+        ("leaderboard --plot x.svg", "--learner color"),
+        (f"data check {DATA} --plot x.svg", "--where label!=c0"),
+        (f"{PREDICT} --save x.safetensors", "--support fewer.csv"),
+    ],
+)
+def test_a_named_output_is_replaced_only_while_it_is_ours(call, command, change):
+    if not command.startswith(("episodes", "data")):
+        call(f"bench {DATA} --learner finetune --shots 1 --episodes 4 {TINY}")
+    file = Path(command.split()[-1])
+    file.write_text("my own work")
+    assert f"{file} already exists" in call(command) and file.read_text() == "my own work"
+    file.unlink()
+    call(command)
+    first = file.read_bytes()
+    call(f"{command} {change}")
+    assert file.read_bytes() != first
+    file.write_bytes(edited := file.read_bytes() + b"\n")
+    assert f"{file} has been edited" in call(command) and file.read_bytes() == edited
+
+
+def test_an_input_is_kept_even_if_we_wrote_it(call):
+    call(f"{EPISODES} --out e.csv --trainable head.csv")
+    before = Path("head.csv").read_bytes()
+    Path("link.csv").symlink_to("head.csv")
+    message = call("episodes --dataset custom --data link.csv --tail c0,c1 --shots 1 --out head.csv")
+    assert "head.csv is in use" in message and Path("head.csv").read_bytes() == before
+    assert "e.csv is in use" in call(f"{EPISODES} --out e.csv --trainable e.csv")
+
+
+def test_an_edited_taxonomy_outlives_a_repeat(call):
+    command = f"train taxonomy {DATA} --preset quick --folds 2 {TINY}"
+    call(command)
+    (file,) = Path("runs/taxonomies").glob("*.csv")
+    written = file.read_text()
+    file.write_text(edited := written + "tumours,,diagnosis,\n")
+    for _ in range(2):
+        assert "Error" not in call(command)
+    assert file.read_text() == edited
+    assert [other.read_text() for other in file.parent.glob("*.csv") if other != file] == [written]
+
+
+def test_a_cut_file_is_mended_but_deleted_rows_are_an_edit():
+    file, content = Path("t.csv"), b"a,b\n1,2\n3,4\n"
+    for length in range(len(content)):
+        file.write_bytes(content[:length])
+        assert (write_output(file, content, or_beside=True) != file) == (length in (3, 4, 7, 8, 11))
+
+
+def test_a_file_is_still_ours_after_its_folder_moves_and_the_cache_goes():
+    write_output(Path("old/t.csv"), b"one")
+    Path("old").rename("new")
+    shutil.rmtree(os.environ["METADERM_CACHE"])
+    assert write_output(Path("new/t.csv"), b"two").read_bytes() == b"two"
