@@ -1,6 +1,6 @@
 """Measure the search for copies and for re-shot lesions on ISIC 2018.
 
-    python benchmarks/duplicates.py DATA/isic2018 KNOWN_PAIRS.csv
+    python benchmarks/duplicates.py DATA/isic2018 KNOWN_PAIRS.csv [--fitzpatrick17k DATA/fitzpatrick17k]
 
 KNOWN_PAIRS.csv has the columns from_img and to_img: duplicates that carry different lesion ids, as
 confirmed by Abhishek, Jain and Hamarneh (arXiv 2401.14497).
@@ -10,6 +10,7 @@ import argparse
 import json
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,36 +26,57 @@ from metaderm.data.pictures import Pictures
 from metaderm.data.tables import read_table
 from metaderm.duplicates import find_duplicates
 
-PLANTED = 1000
+PLANTED = 500  # of each kind
+POSES = [None, *Image.Transpose]
 
 
-def plant_copies(dataset: Dataset, folder: Path) -> tuple[np.ndarray, list[str]]:
-    """Copies at 0.5 to 1.5 times the size, JPEG quality 40 to 95, in any of the eight poses."""
-    generator, turns = np.random.default_rng(0), [None, *Image.Transpose]
-    rows, paths = generator.choice(len(dataset), min(PLANTED, len(dataset)), replace=False), []
-    for row in rows:
+def resized(image: Image.Image, generator: np.random.Generator) -> Image.Image:
+    return image.resize(np.round(generator.uniform(0.5, 1.5) * np.array(image.size)).astype(int).tolist())
+
+
+def shifted(image: Image.Image, generator: np.random.Generator) -> Image.Image:
+    """By up to 6% each way. The frame keeps its size, and what comes into it is black."""
+    left, top = generator.uniform(-0.06, 0.06, 2) * image.size
+    return image.crop((left, top, left + image.width, top + image.height))
+
+
+def cropped(image: Image.Image, generator: np.random.Generator, most: float = 1) -> Image.Image:
+    """Anywhere, to between 80% and `most` of the width and of the height."""
+    size = generator.uniform(0.8, most, 2) * image.size
+    corner = generator.random(2) * (image.size - size)
+    return image.crop((*corner, *(corner + size)))
+
+
+KINDS = {"resized": resized, "shifted": shifted, "cropped": cropped, "cropped_80": partial(cropped, most=0.8)}
+
+
+def plant_copies(dataset: Dataset, folder: Path) -> pd.DataFrame:
+    """The `row`, `kind` and `path` of each copy. Each takes any pose, and JPEG quality 40 to 95."""
+    generator, planted = np.random.default_rng(0), []
+    for row, kind in zip(generator.permutation(len(dataset)), [*KINDS] * PLANTED, strict=False):
         with Image.open(dataset.pictures.origins[row]) as original:
-            scale, turn = generator.uniform(0.5, 1.5), turns[generator.integers(8)]
-            image = original.resize((round(original.width * scale), round(original.height * scale)))
-        paths.append(str(folder / f"{row}.jpg"))
-        (image if turn is None else image.transpose(turn)).save(
-            paths[-1], quality=int(generator.integers(40, 96))
-        )
-    return rows, paths
+            image, pose = KINDS[kind](original.convert("RGB"), generator), POSES[generator.integers(8)]
+        path = str(folder / f"{row}.jpg")
+        (image if pose is None else image.transpose(pose)).save(path, quality=int(generator.integers(40, 96)))
+        planted.append({"row": row, "kind": kind, "path": path})
+    return pd.DataFrame(planted)
 
 
-def measure_copies(dataset: Dataset) -> dict[str, float]:
+def measure_copies(dataset: Dataset) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
-        rows, paths = plant_copies(dataset, Path(folder))
-        sets = components(len(dataset) + len(rows), find_copies(dataset.pictures + Pictures.of(paths)))
-    pairs = find_copies(dataset.pictures)
-    lesions = dataset.table["group"].to_numpy()[pairs]
+        planted = plant_copies(dataset, Path(folder))
+        pictures = dataset.pictures + Pictures.of(planted["path"].tolist())
+        sets = components(len(dataset) + len(planted), find_copies(pictures))
+    found = pd.Series(sets[planted["row"]] == sets[len(dataset) :]).groupby(planted["kind"])
+    pairs, groups = find_copies(dataset.pictures), dataset.table["group"]
     return {
-        "planted": len(rows),
-        "planted_found": int((sets[rows] == sets[len(dataset) :]).sum()),
-        "pairs": len(pairs),
-        "pairs_across_lesion_ids": int((lesions[:, 0] != lesions[:, 1]).sum()),
-        "largest_group": int(pd.Series(joined(dataset.table["group"], pairs)).value_counts().max()),
+        "caveats": dataset.caveats,
+        "planted": found.size().to_dict(),
+        "planted_found": found.sum().to_dict(),
+        "images_with_a_copy": len(np.unique(pairs)),
+        "groups_before": groups.nunique(),
+        "groups": len(set(joined(groups, pairs))),
+        "largest_group": int(pd.Series(joined(groups, pairs)).value_counts().max()),
     }
 
 
@@ -73,17 +95,20 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("known_pairs", type=Path)
+    parser.add_argument("--fitzpatrick17k", type=Path, help="Also look for copies in these clinical images.")
     arguments = parser.parse_args()
-    dataset, ends = load_dataset("isic2018", arguments.data), ["from_img", "to_img"]
+    dataset, ends = load_dataset("isic2018", arguments.data, copies="ignore"), ["from_img", "to_img"]
     ids = pd.Index(dataset.table["id"])
     known = read_table(arguments.known_pairs, ends)[ends].map(lambda name: ids.get_loc(stem(name))).to_numpy()
     bare = replace(dataset, table=dataset.table[list(COLUMNS)])
     results = {
-        "caveats": dataset.caveats,
         "copies": measure_copies(dataset),
         "reshots": measure_reshots(dataset, known),
         "reshots_without_patient_data": measure_reshots(bare, known),
     }
+    if arguments.fitzpatrick17k:
+        clinical = load_dataset("fitzpatrick17k", arguments.fitzpatrick17k, copies="ignore")
+        results["copies_in_fitzpatrick17k"] = measure_copies(clinical)
     print(json.dumps(results, indent=2))
 
 

@@ -1,36 +1,41 @@
-"""Copies of one photograph: resized, recompressed, flipped, or turned by quarters.
+"""Copies of one photograph: resized, recompressed, flipped, turned by quarters, shifted or cropped.
 
-An image's hash is the signs of its 16 x 16 lowest cosine coefficients. A flip or a turn only permutes and
-inverts those bits, so one hash serves all eight poses. Images that agree on a whole band of bits are
-candidates, which a sort finds. Skin images look alike, so a close hash is not enough: the fine detail must
-correlate too.
+A crop changes every hash of a whole image, but it keeps most of the image's spots. So images whose spots look
+alike are candidates, and those spots tell roughly how one lies on the other. Skin images look alike too, so
+a candidate counts only if its fine detail correlates once the two are aligned.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from metaderm.data.groups import equal_pairs
+import numpy as np
+import pandas as pd
+
+from metaderm.data.alignment import same_photograph
+from metaderm.data.groups import components, equal_pairs
 from metaderm.data.pictures import STANDARD_SIZE, Pictures
+from metaderm.data.spots import LENGTH, Spots, find_spots, look_alikes, posed
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import Rows, cached_rows
 
-REVISION = 3
-SIDE = 16
-BANDS = 48
-BAND_PAIRS = 12  # a band is this many coefficients and their mirror images across the diagonal
-NEIGHBOURS = 16  # compared within a bucket, so that a crowded one costs no more than linear time
-MAX_DISTANCE = 52  # bits
-MIN_CORRELATION = 0.7
-MIN_FLAT_CORRELATION = 0.95  # drawings and cut-outs on a plain ground correlate by their outline alone
-MIN_CENTRE_CORRELATION = 0.5  # a wide frame that a clinic puts round every image can carry the whole
-CHUNK = 2048
-POSES = [(swap, down, across) for swap in (False, True) for down in (1, -1) for across in (1, -1)]
-
-_STEPS = np.arange(STANDARD_SIZE)
-_COSINES = np.cos(np.pi * np.outer(_STEPS[:SIDE], _STEPS + 0.5) / STANDARD_SIZE).astype(np.float32)
+REVISION = 4
+SEARCHES = 10  # for similar spots, in each round
+MIN_COSINE = 0.7  # between two spots that match
+MAX_MOVE = 0.55  # between a spot's places in two copies, whose sides are 2
+MIN_EVIDENCE = 0.55  # a match gives up to 0.4, less if its spots differ or it disagrees with the others
+TRIES = 3  # candidates for each image, in each round
+CHUNK = 64
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_VIEWS = (slice(None), slice(8, 22))  # of the 30 x 30 detail: all, and the centre
-_ONES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
+
+
+class Overlays(NamedTuple):
+    """How the second image of each pair may lie on the first."""
+
+    images: np.ndarray  # [P, 2]
+    signs: np.ndarray  # [P, 2] and [P]: the pose that the second is put in
+    swapped: np.ndarray
+    scale: np.ndarray  # [P, 2] each: the place x of the first is then `scale * x + shift` in the second
+    shift: np.ndarray
 
 
 def find_copies(pictures: Pictures) -> np.ndarray:
@@ -45,93 +50,90 @@ def find_copies(pictures: Pictures) -> np.ndarray:
 
 
 def near_pairs(pixels: Rows) -> np.ndarray:
-    """The pairs [P, 2] of images, uint8 [N, 64, 64, 3], that show one photograph."""
+    """Pairs [P, 2] that link the images, uint8 [N, 64, 64, 3], that show one photograph."""
+    pairs = np.empty((0, 2), int)
     if len(pixels) < 2:
-        return np.empty((0, 2), int)
-    bits = np.concatenate(
-        [_COSINES @ _grey(pixels[chunk]) @ _COSINES.T > 0 for chunk in _chunks(np.arange(len(pixels)))]
-    )
-    hashes = np.stack([np.packbits(_posed(bits, *pose).reshape(len(bits), -1), axis=1) for pose in POSES], 1)
-    pairs = []
-    for chunk in _chunks(_candidates(bits)):
-        distances = _ONES[hashes[chunk[:, 0], :1] ^ hashes[chunk[:, 1]]].sum(2)
-        close = distances.min(1) <= MAX_DISTANCE
-        if close.any():
-            chunk, poses = chunk[close], distances.argmin(1)[close]
-            pairs.append(chunk[_same_detail(pixels, chunk, poses)])
-    return np.concatenate([np.empty((0, 2), int), *pairs])
+        return pairs
+    spots = find_spots((rows, _grey(pixels[rows])) for rows in _chunks(len(pixels)))
+    generator, sets, among = np.random.default_rng(0), np.arange(len(pixels)), np.arange(len(spots.image))
+    while len(among):
+        found = _confirmed(pixels, _overlays(spots, *_matches(spots, among, sets, generator)))
+        pairs = np.concatenate([pairs, found])
+        # Close copies find only each other, so the sets that grew look again, outside themselves.
+        sets = components(len(pixels), pairs)
+        among = np.flatnonzero(np.isin(sets[spots.image], sets[found]))
+    return pairs
 
 
-def _chunks(values: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(values, len(values) // CHUNK + 1)
+def _matches(
+    spots: Spots, among: np.ndarray, sets: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of spots [M, 2] that look alike and lie in about the same place, the earlier image first.
+
+    Each comes with a code [M] for its two images and their pose, which at least one other match has too.
+    """
+    found, codes = [], []
+    for _ in range(SEARCHES):
+        matches, cosines = look_alikes(spots, among, sets, generator)
+        matches = matches[cosines >= MIN_COSINE]
+        matches = np.where(np.diff(spots.image[matches]) < 0, matches[:, ::-1], matches)
+        signs, swapped, move = _laid_over(spots, matches)
+        near = np.abs(move).max(1) <= MAX_MOVE
+        found.append(matches[near] @ [len(spots.image), 1])
+        codes.append((spots.image[matches] @ [8 * len(sets), 8] + 4 * swapped + (signs < 0) @ [2, 1])[near])
+    distinct, first = np.unique(np.concatenate(found), return_index=True)
+    code = np.concatenate(codes)[first]
+    shared = pd.Index(code).duplicated(keep=False)
+    return np.column_stack(np.divmod(distinct[shared], len(spots.image))), code[shared]
+
+
+def _laid_over(spots: Spots, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pose that makes each second spot look like the first, and how far from it [M, 2] it then lies."""
+    one, other = matches.T
+    swapped = spots.swapped[one] != spots.swapped[other]
+    signs = spots.signs[other] * np.where(swapped[:, None], spots.signs[one, ::-1], spots.signs[one])
+    there = spots.place[other] * signs
+    return signs, swapped, np.where(swapped[:, None], there[:, ::-1], there) - spots.place[one]
+
+
+def _overlays(spots: Spots, matches: np.ndarray, codes: np.ndarray) -> Overlays:
+    """For each image, the few overlays that its matches agree on best."""
+    signs, swapped, move = _laid_over(spots, matches)
+    images, place = spots.image[matches], spots.place[matches[:, 0]]
+    _, example, overlay, votes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.bincount(overlay, column) for column in values.T]) / votes[:, None]
+
+    # A line fitted to the moves along each axis. It stays flat where the spots are too close to tell.
+    centre = mean(place)
+    spread = place - centre[overlay]
+    stretch = (mean(spread * move) / (mean(spread**2) + 0.005)).clip(-0.25, 0.3)
+    shift = mean(move) - stretch * centre
+    misfit = np.abs(move - stretch[overlay] * place - shift[overlay]).max(1)
+    cosine = np.einsum("ij,ij->i", *spots.look[matches.T], dtype=np.int32) / LENGTH**2
+    evidence = np.bincount(overlay, (cosine - 0.6) * np.exp(-((misfit / 0.08) ** 2)))
+
+    best = np.argsort(-evidence, kind="stable")[: (evidence >= MIN_EVIDENCE).sum()]
+    ends = pd.Series(images[example[best]].ravel())
+    best = best[(ends.groupby(ends).cumcount().to_numpy() < TRIES).reshape(-1, 2).any(1)]
+    rows = example[best]
+    return Overlays(images[rows], signs[rows], swapped[rows], 1 + stretch[best], shift[best])
+
+
+def _confirmed(pixels: Rows, overlays: Overlays) -> np.ndarray:
+    """The pairs of images [P, 2] whose detail agrees."""
+    same = np.zeros(len(overlays.images), bool)
+    for rows in _chunks(len(same)):
+        first, second = _grey(pixels[overlays.images[rows].T])
+        second = posed(second, overlays.signs[rows], overlays.swapped[rows])
+        same[rows] = same_photograph(first, second, overlays.scale[rows], overlays.shift[rows])
+    return np.unique(overlays.images[same], axis=0)
+
+
+def _chunks(length: int) -> list[np.ndarray]:
+    return np.split(np.arange(length), range(CHUNK, length, CHUNK)) if length else []
 
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
-    return pixels.astype(np.float32) @ _LUMA
-
-
-def _posed(bits: np.ndarray, swap: bool, down: int, across: int) -> np.ndarray:
-    """The bits [..., 16, 16] of the image in another pose. A flip negates the odd frequencies."""
-    odd = np.arange(SIDE) % 2 == 1
-    return (bits.swapaxes(-1, -2) if swap else bits) ^ (odd & (down < 0))[:, None] ^ (odd & (across < 0))
-
-
-def _candidates(bits: np.ndarray) -> np.ndarray:
-    """Pairs [P, 2] that agree, in some pose, on all the bits of some band."""
-    count, generator = len(bits), np.random.default_rng(0)
-    upper = np.column_stack(np.triu_indices(SIDE, 1))
-    # Low frequencies survive recompression best; the even ones are alike in all centred lesions.
-    odds = np.where((upper % 2).any(1), 1, 0.3) / np.hypot(*upper.T)
-    flat, codes = bits.reshape(count, -1), []
-    inverted = np.stack([_posed(np.zeros((SIDE, SIDE), bool), *pose) for pose in POSES]).reshape(
-        len(POSES), -1
-    )
-    places = 1 << np.arange(2 * BAND_PAIRS)
-    for _ in range(BANDS):
-        rows, columns = upper[generator.choice(len(upper), BAND_PAIRS, replace=False, p=odds / odds.sum())].T
-        band = np.concatenate([rows * SIDE + columns, columns * SIDE + rows])
-        plain = flat[:, band] @ places
-        swapped = plain >> BAND_PAIRS | (plain & (1 << BAND_PAIRS) - 1) << BAND_PAIRS
-        posed = [
-            (swapped if swap else plain) ^ mask
-            for (swap, _, _), mask in zip(POSES, inverted[:, band] @ places, strict=True)
-        ]
-        keys = np.min(posed, axis=0)  # the same whatever the image's pose
-        order = np.lexsort((generator.permutation(count), keys))
-        keys = keys[order]
-        for gap in range(1, NEIGHBOURS + 1):
-            same = np.flatnonzero(keys[gap:] == keys[:-gap])
-            ends = np.sort([order[same], order[same + gap]], axis=0)
-            codes.append(ends[0] * count + ends[1])
-    return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), count))
-
-
-def _same_detail(pixels: Rows, pairs: np.ndarray, poses: np.ndarray) -> np.ndarray:
-    """Whether each pair's fine detail correlates [P], with the second image in the given pose."""
-    first, second = _laplacian(pixels[pairs[:, 0]]), _laplacian(pixels[pairs[:, 1]])
-    for index, (swap, down, across) in enumerate(POSES):
-        images = second[poses == index]
-        second[poses == index] = (images.swapaxes(1, 2) if swap else images)[:, ::down, ::across]
-    flat = (np.maximum(np.abs(first), np.abs(second)) < 0.1).mean((1, 2)) > 1 / 3
-    whole, centre = (
-        (_unit(first[:, part, part]) * _unit(second[:, part, part])).sum((1, 2)) for part in _VIEWS
-    )
-    return (whole >= np.where(flat, MIN_FLAT_CORRELATION, MIN_CORRELATION)) & (
-        centre >= MIN_CENTRE_CORRELATION
-    )
-
-
-def _laplacian(pixels: np.ndarray) -> np.ndarray:
-    """Fine detail at half the size, in grey levels [N, 30, 30]."""
-    half = STANDARD_SIZE // 2
-    grey = _grey(pixels).reshape(-1, half, 2, half, 2).mean((2, 4))
-    around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
-    return 4 * grey[:, 1:-1, 1:-1] - around
-
-
-def _unit(detail: np.ndarray) -> np.ndarray:
-    """Centred and of length 1, or of length 0 for a blank image."""
-    # Without this limit, the strong edge of a shared frame or watermark would outweigh the skin.
-    detail = np.tanh(detail / (2 * np.median(np.abs(detail), axis=(1, 2), keepdims=True) + 2))
-    detail -= detail.mean((1, 2), keepdims=True)
-    return detail / np.maximum(np.linalg.norm(detail, axis=(1, 2), keepdims=True), 1)
+    return (pixels.reshape(-1, 3).astype(np.float32) @ _LUMA).reshape(pixels.shape[:-1])

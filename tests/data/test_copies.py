@@ -32,6 +32,30 @@ def test_copies_in_every_pose_join_and_look_alikes_do_not(texture):
     assert sets(originals + copies) == [*range(120), *range(32)]
 
 
+def test_shifted_frames_and_crops_join_in_every_pose(texture):
+    originals, generator = [texture(seed, (160, 120)) for seed in range(120)], np.random.default_rng(0)
+    copies = []
+    for n, original in enumerate(originals[:48]):
+        size = np.array([160, 120]) * (1, 0.8, generator.uniform(0.8, 1, 2))[n % 3]
+        corner = generator.random(2) * ([160, 120] - size) if n % 3 else generator.uniform(-7, 7, 2)
+        copies.append(copy_of(original.crop((*corner, *corner + size)), [None, *Image.Transpose][n % 8], 1))
+    assert sets(originals + copies) == [*range(120), *range(48)]
+
+
+def test_close_copies_do_not_hide_a_crop(texture):
+    whole = texture(0, (160, 120))
+    views = [whole, whole.crop((0, 0, 130, 100)), whole.crop((28, 20, 160, 120))]
+    assert set(sets([copy_of(view, None, 1, quality) for view in views for quality in range(80, 95)])) == {0}
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+def test_simple_shapes_are_not_crops_of_each_other(noise):
+    generator, places = np.random.default_rng(0), np.mgrid[:96, :96].T
+    discs = [(((places - generator.uniform(36, 60, 2)) / radius) ** 2).sum(2) < 1 for radius in range(14, 30)]
+    images = [(200 - 100 * disc + generator.normal(0, noise, disc.shape)).astype(np.uint8) for disc in discs]
+    assert sets(images) == list(range(16))
+
+
 def test_a_crowd_of_copies_is_one_set(texture):
     generator, image = np.random.default_rng(0), np.asarray(texture(0, (64, 64)))
     assert set(sets([image // 2 + generator.integers(0, 2, image.shape, np.uint8) for _ in range(60)])) == {0}

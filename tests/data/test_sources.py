@@ -1,3 +1,7 @@
+import json
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +50,17 @@ def test_isic_layouts_agree(challenge, tmp_path_factory, photos, table):
         }
         assert (dataset.tail, dataset.missing_groups) == (("AKIEC", "DF", "VASC"), "")
     assert (copies[0].caveats, copies[2].caveats) == (("partial copy", "reduced copy"), ("partial copy",))
+
+
+def test_the_duplicates_benchmark_runs(challenge, tmp_path, monkeypatch, capsys):
+    features = np.random.default_rng(0).normal(size=(8, 6))
+    monkeypatch.setattr("metaderm.runs.embed.embed_dataset", lambda *_, **__: features)
+    save(tmp_path / "known.csv", from_img=IDS[:1], to_img=IDS[7:])
+    monkeypatch.setattr("sys.argv", ["duplicates.py", str(challenge), str(tmp_path / "known.csv")])
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "duplicates.py"), run_name="__main__")
+    copies = json.loads(capsys.readouterr().out)["copies"]
+    assert copies["planted_found"] == copies["planted"]
+    assert (sum(copies["planted"].values()), copies["images_with_a_copy"]) == (8, 0)
 
 
 def test_isic_without_lesion_ids_says_so(challenge):
