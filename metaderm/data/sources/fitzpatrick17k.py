@@ -71,6 +71,7 @@ def read(place: Path, options: DataOptions) -> Source:
         families={
             label: family[folded(label)] for label in table["label"].unique() if folded(label) in family
         },
+        revision=2,  # shifted and cropped copies share a group
         caveats=(NO_GROUP_IDS,),
         notes=(f"{len(absent):,} of the {len(table):,} rows of {TABLE} have no image here.",)
         if absent
