@@ -65,6 +65,39 @@ def test_predict_gives_the_benchmarks_probabilities_and_survives_saving(run, fil
     assert torch.autograd.grad(logits[0, 0], images)[0].abs().sum() > 0
 
 
+def add_examples(files, **counts):
+    """Copies each class's last images to more/CLASS/."""
+    for label, count in counts.items():
+        Path("more", label).mkdir(parents=True)
+        for file in files.file[files.label == label.lower()][-count:]:
+            shutil.copy(file, Path("more", label))
+
+
+@pytest.mark.parametrize("counts", [{"c0": 2}, {"C1": 3}, {"c0": 1, "c2": 2, "c3": 14}])
+def test_examples_add_to_a_saved_classifier_as_if_all_were_given_at_once(run, files, counts):
+    run()
+    Classifier("runs").fit("support").save("first.safetensors")
+    add_examples(files, **counts)
+    Classifier.load("first.safetensors").fit("more").save("second.safetensors")
+    for folder in Path("more").iterdir():
+        shutil.copytree(folder, Path("support", folder.name.lower()), dirs_exist_ok=True)
+    added, at_once = Classifier.load("second.safetensors"), Classifier("runs").fit("support")
+    assert added.classes == at_once.classes
+    np.testing.assert_allclose(added.predict_proba("all"), at_once.predict_proba("all"), atol=1e-4)
+    assert added.classify("all/0.png")[0].threshold == at_once.classify("all/0.png")[0].threshold
+
+
+def test_a_network_that_adapts_needs_its_earlier_images_to_add_to(run, files, metaderm):
+    run(learner="finetune")
+    Classifier("runs").fit("support").save("first.safetensors")
+    add_examples(files, c0=2)
+    words = "predict", "all/0.png", "--json", "--model", "first.safetensors", "--support", "more"
+    assert "To add to it, give its earlier images again" in metaderm(*words)
+    (result,) = json.loads(metaderm(*words, "--support", "support"))
+    assert list(result["probabilities"]) == ["c0", "c1", "c3", "c5"]
+    assert "in use" in metaderm(*words, "--support", "support", "--save", "first.safetensors")
+
+
 def test_no_head_data_is_needed_and_nothing_is_cached(files):
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")

@@ -23,7 +23,12 @@ RunDataset = Annotated[str | None, Option(help="See `metaderm list`. Default: th
 Model = Annotated[Path, Option(help="The --out folder of bench or train, or one record in it.")]
 WhichLearner = Annotated[str | None, Option(help="Chooses among the runs in --model.")]
 WhichBackbone = WhichLearner
-Support = Annotated[Path | None, Option(help="Labelled examples: class folders, or a table.")]
+Support = Annotated[
+    list[Path] | None,
+    Option(
+        help="Labelled examples: class folders, or a table. Repeatable. They add to a saved classifier's."
+    ),
+]
 Out = Annotated[Path, Option(help="The folder for results: records, predictions, models and the like.")]
 Seed = Annotated[int, Option(help="Seeds training and random draws.")]
 Preset = Annotated[str | None, Option(help="quick, standard or paper. Default: standard; for demo, quick.")]

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from metaderm.classifiers.files import KINDS, model_file, open_classifier
 from metaderm.classifiers.lookup import Training, find_model
-from metaderm.data.folders import image_files
+from metaderm.data.folders import image_files, is_image
 from metaderm.data.images import bad_images, read_batches, read_image, read_images, squeeze
-from metaderm.data.load import labelled_images
-from metaderm.data.names import file_text
+from metaderm.data.names import counted, file_text, some
 from metaderm.errors import MetadermError
-from metaderm.predict.few_shot import FewShot, applied, check_support
+from metaderm.predict.few_shot import FewShot, applied
 from metaderm.predict.prediction import Prediction
+from metaderm.predict.support import check_support, read_support
 from metaderm.predict.unlike import MIN_GROUPS
 from metaderm.predict.whole import Whole
 from metaderm.progress import note
@@ -88,24 +88,30 @@ class Classifier:
         groups: Sequence[Any] | None = None,
         **options: Any,
     ) -> Self:
-        """Fit a folder of class folders or a table; or image files with their `labels`.
+        """Fit one or more tables or folders of class folders; or image files with their `labels`.
 
+        They replace the examples of an earlier `fit`, and are added to those of a saved classifier.
         `groups` are the files' lesions or patients, which set the threshold for unlike images.
         `options` say how a table is read, as for the dataset `custom`.
         """
         own = self._few_shot()
-        if labels is None and isinstance(images, str | Path):
-            table = labelled_images(images, **{"group_column": None} | options)
+        saved = own.saved.labels if own.saved else []
+        places = [images] if isinstance(images, str | Path) else list(images)
+        if labels is None and places and all(map(_holds_labels, places)):
+            table = read_support([Path(place).expanduser() for place in places], set(saved), options)
         else:
-            paths = [str(path) for path in _files(images)]
+            paths = [str(path) for path in _files(places)]
             table = pd.DataFrame(
                 {"path": paths, "image": paths, "label": _texts(labels, len(paths)), "group": ""}
             )
         if groups is not None:
             table["group"] = _texts(groups, len(table), "group")
-        check_support(list(table["label"]))
+        check_support([*dict.fromkeys(saved), *table["label"]])  # before the images are read
         pixels = read_images(list(table["path"]), self.size)
         own.fit(pixels, list(table["label"]), list(table["image"]), list(table["group"]))
+        if saved:
+            added = counted(len(own.support) - len(saved), "example")
+            note(f"Added {added} to the saved {len(saved):,}. The classes are now: {some(own.classes, 20)}.")
         if own.source.method.learner.transductive:
             note("This learner is transductive: an image's label depends on the others that go with it.")
         if not (own.source.temperatures or own.source.method.calibrated):
@@ -232,6 +238,10 @@ def _opened(path: Path, learner: str | None, backbone: str | None, device: str) 
             f"`train {'` or `train '.join(KINDS)}`, or a file from --save."
         )
     return FewShot(from_file(path, learner, backbone, device))
+
+
+def _holds_labels(place: object) -> bool:
+    return isinstance(place, str | Path) and not is_image(Path(place).name)
 
 
 def _texts(labels: Sequence[Any] | None, count: int, kind: str = "label") -> list[str]:

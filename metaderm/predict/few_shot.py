@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from metaderm.backbones.encoder import as_images
 from metaderm.data.dataset import Dataset
+from metaderm.data.names import some
 from metaderm.data.plain_frames import plain_shares
 from metaderm.errors import MetadermError
 from metaderm.learners.adaptive import AdaptiveLearner
@@ -18,6 +19,7 @@ from metaderm.learners.base import Learner
 from metaderm.learners.solve import probabilities_of
 from metaderm.learners.task import Task, cosines
 from metaderm.predict.prediction import Neighbour
+from metaderm.predict.support import Support, check_support
 from metaderm.predict.unlike import Reference
 from metaderm.runs.embed import embed_batches
 from metaderm.runs.saved import Saved
@@ -25,7 +27,6 @@ from metaderm.training.compute import Compute
 from metaderm.training.model import Model
 from metaderm.training.weights import Weights, section
 
-MAX_SUPPORT = 5000
 NEAREST = 3
 
 
@@ -33,14 +34,6 @@ def applied(network: nn.Module, pixels: np.ndarray, compute: Compute) -> Tensor:
     """The network's outputs for uint8 images [N, H, W, 3], on the device."""
     batches = embed_batches(network, pixels, compute)
     return torch.as_tensor(np.concatenate([values for _, values in batches])).to(compute.device)
-
-
-def check_support(labels: Sequence[str]) -> None:
-    if len(set(labels)) < 2 or len(labels) > MAX_SUPPORT:
-        raise MetadermError(
-            f"A support set needs at least 2 classes and at most {MAX_SUPPORT:,} images; "
-            f"this one has {len(set(labels))} and {len(labels):,}."
-        )
 
 
 class SupportHead(nn.Module):
@@ -64,11 +57,16 @@ class FewShot:
         self.source, self.compute, self.size = source, source.embedder.compute, source.method.backbone.size
         self.classes: list[str] = []
         self._head: nn.Module | None = None
-        if support := source.facts.get("support"):
+        self.saved: Support | None = None  # the examples in the model's file
+        if saved := source.facts.get("support"):
             embeddings = source.tensors["support"].to(self.compute.device)
-            reference = Reference(embeddings, np.array(support["groups"]), support["plain"])
-            self._remember(support["images"], support["labels"], reference)
-            self._build_head().load_state_dict(section(source.tensors, "fitted"))
+            reference = Reference(embeddings, np.array(saved["groups"]), saved["plain"])
+            self.saved = Support(saved["images"], saved["labels"], reference)
+            self._build_head(self.saved).load_state_dict(section(source.tensors, "fitted"))
+
+    @property
+    def reference(self) -> Reference:
+        return self.support.reference
 
     @property
     def encoder(self) -> nn.Module:
@@ -80,19 +78,30 @@ class FewShot:
     def fit(
         self, pixels: np.ndarray, labels: Sequence[str], names: Sequence[str], groups: Sequence[str]
     ) -> None:
-        """From uint8 images [N, size, size, 3]. An image whose group is "" is a group of its own."""
-        check_support(labels)
-        turns = pd.Series(labels).groupby(list(labels)).cumcount()
-        order = np.lexsort((np.array(labels), turns))  # classes alternate
-        pixels, prepared = pixels[order], self.source.prepared
-        embeddings = applied(self.encoder, pixels, self.compute)
-        # Numbered, so that a saved file holds no patient ids.
-        numbers = pd.factorize(pd.Series([groups[at] or at for at in order]))[0]
-        reference = Reference(embeddings, numbers, plain_shares(pixels))
-        self._remember([names[at] for at in order], [labels[at] for at in order], reference)
-        head = self._build_head()
+        """Fit uint8 images [N, size, size, 3], together with any examples in the model's file.
+
+        An image whose group is "" is a group of its own.
+        """
+        prepared, device = self.source.prepared, self.compute.device
+        numbers = pd.factorize(pd.Series([group or at for at, group in enumerate(groups)]))[0]
+        reference = Reference(applied(self.encoder, pixels, self.compute), numbers, plain_shares(pixels))
+        support = Support(list(names), list(labels), reference)
+        if self.saved:
+            support = support.after(self.saved)
+        if prepared.adapts_encoder and (lacking := support.images[len(pixels) :]):
+            raise MetadermError(
+                f"{self.source.method.learner_name} trains its network on the support images, and a saved "
+                f"classifier holds no pixels. To add to it, give its earlier images again ({some(lacking)}), "
+                "as in --support EARLIER --support MORE."
+            )
+        check_support(support.labels)
+        turns = pd.Series(support.labels).groupby(support.labels).cumcount()
+        order = np.lexsort((np.array(support.labels), turns))  # classes alternate
+        head = self._build_head(support.take(order))
         if isinstance(prepared.learner, AdaptiveLearner):
-            inputs = as_images(pixels, self.compute.device) if prepared.adapts_encoder else embeddings
+            inputs = (
+                as_images(pixels[order], device) if prepared.adapts_encoder else self.reference.embeddings
+            )
             state = prepared.learner.fit(head, inputs[None], self._ways, prepared.moments(len(self.classes)))
             head.load_state_dict({name: tensor[0] for name, tensor in state.items()}, strict=False)
 
@@ -114,7 +123,7 @@ class FewShot:
         with torch.no_grad():
             adapts = source.prepared.adapts_encoder
             logits = applied(self.head, pixels, self.compute) if adapts else self.head(embeddings)
-        shots = np.median(list(Counter(self._labels).values()))
+        shots = np.median(list(Counter(self.support.labels).values()))
         nearest = min(source.temperatures, key=lambda known: abs(known - shots), default=0)
         scaled = logits / source.temperatures.get(nearest, 1)
         return probabilities_of(scaled, (len(pixels), len(self.classes)))
@@ -126,7 +135,7 @@ class FewShot:
         return [
             {
                 "nearest": [
-                    Neighbour(self._images[at], self._labels[at], round(value, 4))
+                    Neighbour(self.support.images[at], self.support.labels[at], round(value, 4))
                     for at, value in zip(near, values, strict=True)
                 ]
             }
@@ -138,8 +147,8 @@ class FewShot:
         tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fitted.")}
         tensors |= self.head.state_dict(prefix="fitted.") | {"support": self.reference.embeddings}
         support = {
-            "images": self._images,
-            "labels": self._labels,
+            "images": self.support.images,
+            "labels": self.support.labels,
             "groups": self.reference.groups.tolist(),
             "plain": self.reference.plain,
         }
@@ -155,18 +164,15 @@ class FewShot:
             )
         return self._head
 
-    def _remember(self, images: list[str], labels: list[str], reference: Reference) -> None:
-        self.classes, device = sorted(set(labels)), self.compute.device
-        self._images, self._labels, self.reference = images, labels, reference
-        self._ways = torch.tensor([self.classes.index(label) for label in labels], device=device)
-
-    def _build_head(self) -> nn.Module:
-        prepared = self.source.prepared
+    def _build_head(self, support: Support) -> nn.Module:
+        prepared, device = self.source.prepared, self.compute.device
+        self.support, self.classes = support, sorted(set(support.labels))
+        self._ways = torch.tensor([self.classes.index(label) for label in support.labels], device=device)
         if isinstance(prepared.learner, AdaptiveLearner):
             self._head = prepared.classifier(len(self.classes))
         else:
-            support = prepared.space(self.reference.embeddings)
+            examples = prepared.space(self.reference.embeddings)
             self._head = nn.Sequential(
-                prepared.space, SupportHead(prepared.learner, support, self._ways, self.classes)
+                prepared.space, SupportHead(prepared.learner, examples, self._ways, self.classes)
             )
         return self._head

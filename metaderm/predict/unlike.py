@@ -25,6 +25,11 @@ def nearest_distances(embeddings: Tensor, references: Tensor) -> np.ndarray:
     return (1 - cosines(embeddings.cpu().double(), references.cpu().double()).amax(1)).clamp(min=0).numpy()
 
 
+def same_images(embeddings: Tensor, others: Tensor) -> np.ndarray:
+    """[N, M] whether each of [N, D] is a copy of each of [M, D]."""
+    return (1 - cosines(embeddings.cpu().double(), others.cpu().double()) < SAME_IMAGE).numpy()
+
+
 @dataclass(frozen=True)
 class Reference:
     """The images that a model knows.

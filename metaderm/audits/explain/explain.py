@@ -33,7 +33,7 @@ def explain(
     model: str | Path | Classifier | None = None,
     images: Images | None = None,
     *,
-    support: str | Path | None = None,
+    support: Images | None = None,
     by: str | Sequence[str] = "class",
     of_class: str | None = None,
     dataset: str | Dataset | None = None,
