@@ -3,78 +3,105 @@
 import importlib
 import importlib.util
 import sys
-import sysconfig
 import types
 import uuid
-from contextlib import suppress
-from modulefinder import ModuleFinder
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from metaderm.errors import MetadermError
+from metaderm.runs.user_code import Modules, keyed_files, reachable, watched
 from metaderm.store.keys import bytes_key, content_key
 
-_loaded: dict[Path, str] = {}  # a user's file, and the hash of its code when it was last run
+
+@dataclass(frozen=True)
+class _Loaded:
+    module: types.ModuleType
+    ran: Modules  # the files that were known or seen to run when it was loaded
+    key: str
+
+
+_loaded: dict[Path, _Loaded] = {}  # by the user's file
+_folders: set[str] = set()  # that were added to sys.path here
 _first_seen: dict[type, str] = {}
 
 
-def _local_code(file: Path, top: str) -> dict[str, Path]:
-    """The user's modules behind a file, by name: its whole package, and what it imports from beside it."""
-    depth = top.count(".") + (file.name == "__init__.py")
-    root, package = file.parents[depth], top.partition(".")[0]
-    files = sorted((root / package).rglob("*.py")) if depth else [file]
-    found = {
-        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in files
-    }
-    if root not in {Path(sysconfig.get_path(kind)).resolve() for kind in ("purelib", "platlib")}:
-        finder = ModuleFinder([str(root)], excludes=["metaderm"])
-        for path in files:
-            finder.run_script(str(path))
-        sources = {name: getattr(module, "__file__", None) for name, module in finder.modules.items()}
-        found |= {name: Path(source) for name, source in sources.items() if source and name != "__main__"}
-    return found
+def _code_key(modules: Modules) -> str:
+    hashes: dict[str, str] = {}
+    for path, name in sorted(modules.items()):
+        hashes[name] = hashes.get(name, "") + (bytes_key(path.read_bytes()) if path.exists() else "")
+    return content_key(hashes)
 
 
-def _code_key(modules: dict[str, Path]) -> str:
-    return content_key({name: bytes_key(path.read_bytes()) for name, path in modules.items()})
+def _located(where: str) -> tuple[Path, Path, Modules]:
+    """The plug-in's file, the folder that its imports start from, and the file or its whole package."""
+    file = Path(where).expanduser().resolve()
+    folder = str(file.parent if where.endswith(".py") else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+        _folders.add(folder)
+    sys.path.sort(key=lambda entry: entry in _folders - {folder})  # another plug-in's helpers come last
+    importlib.invalidate_caches()
+    if where.endswith(".py"):
+        return file, file.parent, {file: file.stem}
+    if not ((spec := importlib.util.find_spec(where)) and spec.origin):
+        raise ModuleNotFoundError(f"no module named {where!r}")
+    file = Path(spec.origin).resolve()
+    depth = where.count(".") + (file.name == "__init__.py")
+    root = file.parents[depth]
+    files = sorted((root / where.partition(".")[0]).rglob("*.py")) if depth else [file]
+    names = (".".join(path.relative_to(root).with_suffix("").parts) for path in files)
+    return file, root, {path: name.removesuffix(".__init__") for path, name in zip(files, names, strict=True)}
+
+
+def _drop_bytecode(files: Iterable[Path]) -> None:
+    """A .pyc passes for its source after an edit that keeps the size and falls in the same second."""
+    for path in files:
+        with suppress(OSError):
+            Path(importlib.util.cache_from_source(str(path))).unlink()
+
+
+@contextmanager
+def _imported_afresh(modules: Modules) -> Iterator[None]:
+    """Neither older code nor another plug-in's module of the same name may answer an import in this block."""
+    files = keyed_files | modules.keys()
+    others: dict[str, types.ModuleType] = {}  # other plug-ins' modules, which are put back
+    names = {path.parent.name if path.stem == "__init__" else path.stem for path in files}
+    for name in [name for name in sys.modules if name.rpartition(".")[2] in names and name != "__main__"]:
+        if (file := Path(getattr(sys.modules[name], "__file__", None) or "").resolve()) in files:
+            removed = {name: sys.modules.pop(name)}
+            # A folder without __init__.py has no file, but holds its modules as attributes.
+            parent = name.rpartition(".")[0]
+            if parent in sys.modules and not getattr(sys.modules[parent], "__file__", None):
+                removed[parent] = sys.modules.pop(parent)
+            others |= {} if file in modules else removed
+    _drop_bytecode(modules)
+    try:
+        with watched(modules):
+            yield
+    finally:
+        _drop_bytecode(modules)
+        sys.modules.update({name: module for name, module in others.items() if name not in sys.modules})
 
 
 def _user_module(where: str) -> tuple[types.ModuleType, str]:
-    folder, name = (
-        (Path(where).expanduser().resolve().parent, Path(where).stem)
-        if where.endswith(".py")
-        else (Path.cwd(), where)
-    )
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    importlib.invalidate_caches()
-    if where.endswith(".py"):
-        file = folder / f"{name}.py"
-    elif (spec := importlib.util.find_spec(name)) and spec.origin:
-        file = Path(spec.origin).resolve()
-    else:
-        raise ModuleNotFoundError(f"no module named {name!r}")
-    modules = _local_code(file, name)
-    key = _code_key(modules)
-    alias = f"metaderm_plugin_{bytes_key(bytes(file))}" if where.endswith(".py") else name
-    if _loaded.get(file) != key or alias not in sys.modules:
-        for own, path in modules.items():  # neither this process nor a .pyc may hold older code
-            if (
-                getattr(sys.modules.get(own), "__file__", None)
-                and Path(sys.modules[own].__file__ or "").resolve() == path
-            ):
-                del sys.modules[own]
-            with suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
-        if alias == name:
-            importlib.import_module(name)
-        else:
-            sys.modules[alias] = module = types.ModuleType(alias)
-            module.__file__ = str(file)
-            exec(compile(file.read_bytes(), file, "exec"), vars(module))
-        _loaded[file] = key
-    return sys.modules[alias], key
+    file, root, start = _located(where)
+    last = _loaded.get(file)
+    if not last or last.key != _code_key(reachable(last.ran | start, root)):
+        with _imported_afresh(ran := reachable(start, root)):
+            if where.endswith(".py"):
+                module = types.ModuleType(f"metaderm_plugin_{bytes_key(bytes(file))}")
+                module.__file__, sys.modules[module.__name__] = str(file), module
+                exec(compile(file.read_bytes(), file, "exec"), vars(module))
+            else:
+                module = importlib.import_module(where)
+        modules = reachable(ran, root)  # again, since running it may have added to sys.path
+        _drop_bytecode(modules)
+        keyed_files.update(modules)
+        last = _loaded[file] = _Loaded(module, ran, _code_key(modules))
+    return last.module, last.key
 
 
 def load_class(reference: str, base: type) -> tuple[Any, str]:

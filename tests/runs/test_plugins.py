@@ -1,15 +1,21 @@
 import re
+import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import metaderm
 from metaderm import MetadermError
 from metaderm.learners.protonet import Episodic, ProtoNet
 from metaderm.runs.bench import JobsFailed
 from metaderm.runs.method import resolve_method
+from metaderm.runs.plugins import load_class
+from metaderm.store.keys import bytes_key, content_key
 
 DOCS = Path(__file__).parents[2] / "docs"
 SIGNED = """
@@ -45,6 +51,101 @@ def test_changed_code_is_never_answered_from_the_store(run, reference, folder):
         scores.append(run(learner=reference)[0].accuracy)
     assert scores[0] > 0.5
     assert sum(scores) == pytest.approx(1)
+
+
+LIB = "sys.path.insert(0, str(Path(__file__).parent.parent / 'lib'))"
+BY_FILE = """spec = importlib.util.spec_from_file_location("x", Path(__file__).with_name({}))
+spec.loader.exec_module(helper := importlib.util.module_from_spec(spec))"""
+# The helper's file, and the code that reaches it.
+ROUTES = [
+    ("lib/{name}.py", LIB + "; import {name} as helper"),
+    ("code/{name}.py", "helper = importlib.import_module('{name}')"),
+    ("code/plain_{name}/{name}.py", "from plain_{name} import {name} as helper"),
+    ("code/{name}.py", BY_FILE.format("'{name}.py'")),
+]
+COMPUTED = [
+    ("lib/{name}.py", LIB + "; helper = importlib.import_module('{name}_'[:-1])"),
+    ("code/{name}.py", BY_FILE.format("'{name}_'[:-1] + '.py'")),
+]
+REACHING = """
+import importlib.util, sys
+from pathlib import Path
+import metaderm
+
+def sign():
+{route}
+    return helper.SIGN
+
+{early}
+
+class Signed(metaderm.Learner):
+    def logits(self, task):
+        return sign() * task.query @ task.prototypes.mT
+"""
+
+
+@pytest.fixture
+def reaching(monkeypatch):
+    """Writes code/own.py, which reaches a helper as it loads or only as it runs. Returns the helper."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(file, route, early):
+        name = f"sign_{Path.cwd().name}"
+        helper = Path(file.format(name=name))
+        for folder in (helper.parent, Path("code")):
+            folder.mkdir(parents=True, exist_ok=True)
+        route = textwrap.indent(route.format(name=name), "    ")
+        Path("code/own.py").write_text(REACHING.format(route=route, early="sign = sign().__pos__" * early))
+        return helper
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("route", "early"),
+    [*((route, True) for route in ROUTES + COMPUTED), *((route, False) for route in ROUTES)],
+)
+def test_a_helper_is_in_the_key_however_it_is_reached(reaching, route, early):
+    helper, task = reaching(*route, early), SimpleNamespace(query=torch.eye(1), prototypes=torch.eye(1))
+    keys = []
+    for sign in ("+1", "-1", "+1"):
+        helper.write_text(f"SIGN = {sign}")
+        Path("code/unrelated.py").write_text(f"# {len(keys)}")
+        kind, key = load_class("code/own.py:Signed", metaderm.Learner)
+        assert kind().logits(task).item() == int(sign)
+        keys.append(key)
+    assert keys[0] == keys[2] != keys[1]
+
+
+@pytest.mark.parametrize("route", COMPUTED)
+def test_a_helper_that_cannot_be_known_beforehand_is_refused(run, reaching, route):
+    reaching(*route, early=False).write_text("SIGN = 1")
+    with pytest.raises(JobsFailed, match=r"Import it at the top of own\.py"):
+        run(learner="code/own.py:Signed")
+
+
+def test_two_plugins_keep_their_own_helpers_of_one_name(run):
+    for folder, sign in (("one", 1), ("two", -1)):
+        Path(folder).mkdir()
+        Path(folder, f"{folder}.py").write_text(SIGNED.format(helper="shared_name"))
+        Path(folder, "shared_name.py").write_text(f"SIGN = {sign}")
+    first, second = run(learner="one/one.py:Signed,two/two.py:Signed")
+    assert first.accuracy > 0.5 and first.accuracy + second.accuracy == pytest.approx(1)
+
+
+def test_the_key_of_plain_imports_is_the_hash_of_each_module_by_name():
+    """Saved runs hold this key, and open only while it stays the same."""
+    files = {
+        "plain": SIGNED.format(helper="kit.inner"),
+        "kit": "",
+        "kit.inner": "from . import last\nSIGN = 1",
+    }
+    files["kit.last"] = "import os"
+    Path("kit").mkdir()
+    for name, text in files.items():
+        Path("kit/__init__.py" if name == "kit" else f"{name.replace('.', '/')}.py").write_text(text)
+    expected = content_key({name: bytes_key(text.encode()) for name, text in files.items()})
+    assert load_class("plain.py:Signed", metaderm.Learner)[1] == expected
 
 
 def test_a_learner_gets_names_masks_and_maps_if_it_asks(run, stripes):
