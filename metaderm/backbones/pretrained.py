@@ -1,33 +1,22 @@
 """Any timm model, with its own normalisation, from the hub or a local file."""
 
-import pickle
-import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import timm
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.linear import freeze
+from metaderm.backbones.timm_files import lacks_layer_scale, load_state, read_state
+from metaderm.backbones.timm_tags import corpora
 from metaderm.bounds import Side
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
 
-CORPORA = {
-    "in1k": "ImageNet-1k",
-    "in12k": "ImageNet-12k",
-    "in21k": "ImageNet-21k",
-    "in22k": "ImageNet-22k",
-    "lvd142m": "LVD-142M",
-    "lvd1689m": "LVD-1689M",
-    "laion2b": "LAION-2B",
-    "webli": "WebLI",
-}
 STAGES = 3  # the deepest maps that the `layers` readout takes
 
 
@@ -81,23 +70,24 @@ class Timm(Backbone):
     def pretrained_on(self) -> str:
         if self.pretraining or self.weights:
             return self.pretraining or "undeclared"
-        return ", ".join(dict.fromkeys(corpus for name in self.model.split("+") for corpus in _corpora(name)))
+        named = (corpus for name in self.model.split("+") for corpus in corpora(name, _tag(name)))
+        return ", ".join(dict.fromkeys(named))
 
     def content(self) -> str:
         if not self.weights:
             return "+".join(map(_tag, self.model.split("+")))
         if "+" in self.model or not self.weights.is_file():
             raise MetadermError(f"weights must be the file of one model, and {self.weights} is not.")
-        return file_hash(self.weights)
+        return file_hash(self.weights) + "".join(self._arguments())
+
+    def _arguments(self) -> dict[str, Any]:
+        if not (self.weights and self.weights.is_file()):
+            return {}
+        return _checked_arguments(self.model, self.size, self.weights, file_hash(self.weights))
 
     def _create(self, name: str, pretrained: bool) -> TimmNetwork:
-        sized: dict[str, Any] = (
-            {"img_size": self.size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
-        )
         try:
-            model = timm.create_model(
-                name, pretrained=pretrained and not self.weights, num_classes=0, **sized
-            )
+            model = _model(name, self.size, pretrained and not self.weights, **self._arguments())
         except (OSError, RuntimeError) as error:
             raise MetadermError(
                 f"Could not get the weights of timm:{name} from huggingface.co ({error}). "
@@ -105,7 +95,7 @@ class Timm(Backbone):
                 "or for a single model pass --set weights=FILE."
             ) from error
         if pretrained and self.weights:
-            _load_weights(model, self.weights, name)
+            load_state(model, read_state(self.weights), self.weights, name)
         if self.readout != "last" and not hasattr(model, "forward_intermediates"):
             raise MetadermError(f"timm:{name} does not expose its layers. Use --set readout=last.")
         return TimmNetwork(model, maps=self.readout != "last")
@@ -130,25 +120,21 @@ def _tag(name: str) -> str:
         raise MetadermError(f"timm:{name}: {error}") from error
 
 
-def _corpora(name: str) -> list[str]:
-    known = [CORPORA[word] for word in re.split("[_-]", _tag(name)) if word in CORPORA]
-    return known or [f"that of timm's {name}"]
+def _model(name: str, size: int, pretrained: bool = False, **arguments: Any) -> Any:
+    sized: dict[str, Any] = (
+        {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
+    )
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **arguments | sized)
 
 
-def _load_weights(model: Any, path: Path, name: str) -> None:
-    try:
-        safe = path.suffix.lower() == ".safetensors"
-        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
-        raise MetadermError(f"{path} is neither safetensors nor a .pth that holds weights alone.") from error
-    try:
-        state = timm.models.clean_state_dict(state.get("state_dict", state.get("model", state)))
-        if "pos_embed" in state and hasattr(model, "num_prefix_tokens"):  # trained at another image size
-            state = timm.models.vision_transformer.checkpoint_filter_fn(state, model)
-        missing = model.load_state_dict(
-            state, strict=False
-        ).missing_keys  # a classifier's weights may be left
-    except (RuntimeError, AttributeError) as error:
-        raise MetadermError(f"{path} does not hold weights of timm:{name}: {error}") from error
-    if missing:
-        raise MetadermError(f"{path} lacks {len(missing)} weights of timm:{name}, such as {missing[0]}.")
+@cache
+def _checked_arguments(name: str, size: int, weights: Path, content: str) -> dict[str, Any]:
+    """What timm needs besides the name to build the file's network. Refuses the file of another one."""
+    state = read_state(weights)
+    arguments: dict[str, Any] = {}
+    with torch.random.fork_rng([]):
+        if lacks_layer_scale(model := _model(name, size), state):
+            arguments["init_values"] = 1.0
+            model = _model(name, size, **arguments)
+    load_state(model, state, weights, name)
+    return arguments

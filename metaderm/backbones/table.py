@@ -2,6 +2,7 @@
 
 import zipfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -9,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from metaderm.backbones.base import Lookup
+from metaderm.backbones.foreign_columns import foreign_columns
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import stem
 from metaderm.data.names import counted, some
 from metaderm.data.sources.columns import USUAL_NAMES
 from metaderm.data.tables import column_key, find_column, read_table
+from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
 
@@ -43,18 +46,8 @@ class Table(Lookup):
         return file_hash(self.table)
 
     def lookup(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-        """The table may name images by their paths, or by unique stems."""
         images = dataset.table["image"].iloc[rows]
-        names, values = (
-            _read_arrays(self.table) if self.table.suffix.lower() == ".npz" else _read_cells(self.table)
-        )
-        listed = pd.Index([name.replace("\\", "/") for name in names])
-        wanted = pd.Index(images)
-        if not wanted.isin(listed).all() and wanted.map(stem).is_unique:
-            listed, wanted = listed.map(stem), wanted.map(stem)
-        if not listed.is_unique:
-            raise MetadermError(f"{self.table} lists an image twice: {some(listed[listed.duplicated()])}.")
-        rows = listed.get_indexer(wanted)
+        values, rows = _read(self.table, file_hash(self.table)).values, self._places(images)
         if (rows < 0).any():
             lacking = images[rows < 0]
             raise MetadermError(
@@ -64,8 +57,44 @@ class Table(Lookup):
             raise MetadermError(f"{self.table}: the embedding of {some(images[~finite])} is not finite.")
         return values[rows]
 
+    def check_unseen(self, dataset: Dataset, fold: Fold) -> None:
+        """A column of row numbers, ids or labels would give the classes away."""
+        embeddings = _read(self.table, file_hash(self.table))
+        labels, places = (
+            np.full(len(embeddings.images), "", object),
+            self._places(dataset.table["image"].iloc[fold.test]),
+        )
+        labels[places[places >= 0]] = dataset.table["label"].to_numpy(object)[fold.test[places >= 0]]
+        for column, cause in foreign_columns(embeddings.values, embeddings.headings, labels):
+            shown = repr(embeddings.headings[column]) if embeddings.headings else f"{column} of embedding"
+            raise MetadermError(
+                f"{self.table}: column {shown} {cause}, so it is no part of an embedding. Remove it."
+            )
 
-def _read_arrays(path: Path) -> tuple[list[str], np.ndarray]:
+    def _places(self, images: pd.Series) -> np.ndarray:
+        """Each image's row in the table, or -1. The table may name images by paths, or by unique stems."""
+        listed, wanted = _read(self.table, file_hash(self.table)).images, pd.Index(images)
+        if not wanted.isin(listed).all() and wanted.map(stem).is_unique:
+            listed, wanted = listed.map(stem), wanted.map(stem)
+        if not listed.is_unique:
+            raise MetadermError(f"{self.table} lists an image twice: {some(listed[listed.duplicated()])}.")
+        return listed.get_indexer(wanted)
+
+
+@dataclass(frozen=True)
+class _Embeddings:
+    images: pd.Index
+    values: np.ndarray  # [images, D]
+    headings: list[str]  # of the D columns; arrays have none
+
+
+@lru_cache(1)
+def _read(path: Path, content: str) -> _Embeddings:
+    names, values, headings = _read_arrays(path) if path.suffix.lower() == ".npz" else _read_cells(path)
+    return _Embeddings(pd.Index([name.replace("\\", "/") for name in names]), values, headings)
+
+
+def _read_arrays(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
     try:
         with np.load(path) as arrays:
             names, values = arrays["image"].astype(str).tolist(), arrays["embedding"].astype(np.float32)
@@ -75,10 +104,10 @@ def _read_arrays(path: Path) -> tuple[list[str], np.ndarray]:
         ) from error
     if values.ndim != 2 or len(values) != len(names):
         raise MetadermError(f"{path}: embedding has shape {list(values.shape)}, not [{len(names)}, width].")
-    return names, values
+    return names, values, []
 
 
-def _read_cells(path: Path) -> tuple[list[str], np.ndarray]:
+def _read_cells(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
     table = read_table(path, ["image"])
     names = table.pop(find_column(table, "image"))
     known = {column_key(name) for ranks in USUAL_NAMES.values() for rank in ranks for name in rank} | {""}
@@ -93,4 +122,4 @@ def _read_cells(path: Path) -> tuple[list[str], np.ndarray]:
             f"{table.iat[row, column]!r} is not a number. Every column but image must hold numbers, "
             "with a decimal point."
         )
-    return names.tolist(), values
+    return names.tolist(), values, list(table.columns)

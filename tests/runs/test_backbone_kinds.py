@@ -12,6 +12,7 @@ from metaderm.backbones.encoder import as_images
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.embed import embed_dataset, new_encoder
 from metaderm.runs.method import resolve_body
+from metaderm.runs.pretraining import saw_test_set
 from metaderm.runs.settings import sweep
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
@@ -96,6 +97,47 @@ def test_bad_weights_are_named_and_never_unpickled(stripes, weights):
     assert not Path("ran").exists()
 
 
+def test_the_file_of_a_deeper_network_or_of_other_patches_is_refused(stripes, weights):
+    deeper = timm.create_model(TIMM, layers=(2, 1, 1, 1))
+    save_file(deeper.state_dict(), "deeper.safetensors")
+    with pytest.raises(MetadermError, match=r"deeper.safetensors holds \d+ tensors .* layer1.1"):
+        embed_dataset(stripes(), f"timm:{TIMM}", size=16, weights="deeper.safetensors")
+    for change, cause in (({"patch_size": 8}, "patch_embed"), ({"qk_norm": True}, "._norm")):
+        save_file(timm.create_model("test_vit", img_size=32, **change).state_dict(), "vit.safetensors")
+        with pytest.raises(MetadermError, match=f"(?s)vit.safetensors.*{cause}"):
+            embed_dataset(stripes(), "timm:test_vit", size=32, weights="vit.safetensors")
+
+
+def test_a_vit_keeps_the_layer_scale_of_its_file(stripes):
+    name, dataset = "vit_tiny_patch16_224", stripes(images=1)
+    model = timm.create_model(name, img_size=16, init_values=0.3, num_classes=5).eval()
+    save_file(model.state_dict(), "scaled.safetensors")
+    images = (as_images(dataset.pixels(16)[:]) - 0.5) / 0.5
+    expected = model.forward_head(model.forward_features(images), pre_logits=True).detach()
+    found = embed_dataset(dataset, f"timm:{name}", size=16, weights="scaled.safetensors")
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("resnet18.a1_in1k", "ImageNet-1k"),
+        ("vit_base_patch16_clip_224.openai_ft_in1k", "OpenAI's WIT-400M, ImageNet-1k"),
+        ("tf_efficientnet_b0.ns_jft_in1k", "JFT, ImageNet-1k"),
+        ("regnety_320.seer_ft_in1k", "that of timm's regnety_320.seer_ft_in1k, ImageNet-1k"),
+    ],
+)
+def test_no_word_of_a_tag_that_may_name_data_is_lost(name, expected):
+    assert resolve_body(f"timm:{name}").backbone.pretrained_on() == expected
+
+
+def test_a_test_set_is_known_under_its_other_names():
+    same = ["isic2018", "medmnist", "DermaMNIST", "HAM10000"]
+    assert all(saw_test_set(one, f"ImageNet, {other}") for one in same for other in same)
+    assert saw_test_set("milk10k", "the ISIC Archive") and not saw_test_set("milk10k", "ISIC 2019")
+    assert not any(saw_test_set(name, "ImageNet-1k, DermaMNIST") for name in ("derm7pt", "custom", "sd198"))
+
+
 def test_new_weights_under_an_old_name_are_a_new_result(run, weights):
     (before,) = run(backbone=f"timm:{TIMM}", settings=LOCAL)
     save_file(timm.create_model(TIMM).state_dict(), "weights.safetensors")
@@ -133,6 +175,30 @@ def test_tables_of_embeddings(run, table):
     table.add_prefix("f").assign(site="arm").to_csv("text.csv")
     with pytest.raises(MetadermError, match="row 2, column 'site'"):
         run(backbone="table:text.csv")
+
+
+@pytest.mark.parametrize("kind", ["fractions", "integers"])
+def test_row_numbers_ids_and_labels_are_not_taken_for_features(run, stripes, kind):
+    images, rng = stripes().table.image.to_numpy(str), np.random.default_rng(0)
+    noise = rng.normal(size=(98, 16)).clip(0) if kind == "fractions" else rng.integers(-128, 128, (98, 16))
+    frame, rows = pd.DataFrame(noise).add_prefix("f").assign(image=images, f16=0), np.arange(98)
+    frame.to_csv("clean.csv", index=False)
+    assert run(backbone="table:clean.csv")[0].accuracy < 0.7
+    foreign = [
+        ("", rows),
+        ("f17", rows / 98),
+        ("f17", rows // 14),
+        ("y", rows // 14 == 3),
+        ("who", rows // 2),
+    ]
+    for heading, column in foreign:
+        shuffled = frame.sample(frac=1, random_state=0) if heading != "f17" else frame
+        shuffled.assign(**{heading: column[shuffled.index] * 1}).to_csv("leak.csv", index=False)
+        with pytest.raises(MetadermError, match=f"leak.csv: column '{heading or 'column 19'}' .* no part"):
+            run(backbone="table:leak.csv")
+    np.savez("leak.npz", image=images, embedding=np.column_stack([noise, rows // 14]))
+    with pytest.raises(MetadermError, match="column 16 of embedding follows the label"):
+        run(backbone="table:leak.npz")
 
 
 def test_cached_embeddings_equal_fresh_ones_whatever_was_cached_before(stripes, weights):
