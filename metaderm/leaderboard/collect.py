@@ -1,5 +1,6 @@
 """Reading folders of records, and choosing among them."""
 
+import json
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,14 +55,12 @@ def _files(path: Path) -> list[Path]:
 
 
 def _read(file: Path) -> Record | Study:
-    first, second = (read_study, read_record) if file.parent.name == "studies" else (read_record, read_study)
+    """Told apart by content, before the format is checked: each kind counts its own formats."""
     try:
-        return first(file)
-    except DamagedRecord as error:
-        try:
-            return second(file)
-        except DamagedRecord:
-            raise error from None
+        is_study = "exhibits" in json.loads(file.read_bytes())
+    except (ValueError, TypeError):
+        is_study = False  # either reader names the damage
+    return read_study(file) if is_study else read_record(file)
 
 
 def collect(sources: Iterable[str | Path | Record | Study]) -> Collection:
@@ -78,7 +77,8 @@ def collect(sources: Iterable[str | Path | Record | Study]) -> Collection:
             except DamagedRecord as error:
                 note(f"{error} It is left out.")
                 damaged.append(file.name)
-    distinct = {own.key: own for own in found}.values()  # a copy counts once
+    # A copy counts once, and a result that was scored again counts in its newer form.
+    distinct = {own.key: own for own in sorted(found, key=lambda own: own.format)}.values()
     records = [own for own in distinct if isinstance(own, Record)]
     return Collection(records, [own for own in distinct if isinstance(own, Study)], damaged)
 

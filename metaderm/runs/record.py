@@ -6,14 +6,15 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from metaderm.episodes.sampler import Sampling
+from metaderm.scoring.intervals import JOINT_TERMS
 from metaderm.scoring.scores import Scores
 from metaderm.store.documents import DamagedRecord, read_document, write_document
 from metaderm.store.files import is_whole
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no joint terms, and its group terms are those of a noisier jackknife
 EXTERNAL = "external"  # the preset of a method that ran in another program
 FLOORS = ("color", "clinic")
-BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "training_curve"}
+BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "joint_terms", "training_curve"}
 
 
 class Record(Scores):
@@ -85,7 +86,8 @@ class Record(Scores):
     def _check_arrays(self) -> Self:
         halves = self.group_terms.get(self.episodes, [])
         even = all(len(own) == 2 and len(own[0]) == len(own[1]) for own in self.group_terms.values())
-        if not (len(self.episode_accuracy) == self.episodes and halves and even):
+        joint = all(len(terms) == JOINT_TERMS for terms in self.joint_terms.values())
+        if not (len(self.episode_accuracy) == self.episodes and halves and even and joint):
             raise ValueError("its arrays do not fit its episodes")
         return self
 
@@ -139,11 +141,11 @@ def model_path(out: Path, key: str) -> Path:
 
 
 def stored_record(path: Path) -> Record | None:
-    """A finished result whose files are all whole, or None if it has to be computed."""
+    """A finished result with today's scores and whole files, or None if it has to be computed."""
     try:
         record, out = read_record(path), path.parents[1]
     except (FileNotFoundError, DamagedRecord):
         return None
     models = [model_path(out, key) for key in record.models]
     whole = all(map(is_whole, [predictions_path(path), listing_path(out, record.listing), *models]))
-    return record if whole else None
+    return record if whole and record.format == FORMAT else None

@@ -1,9 +1,15 @@
 """95% intervals that allow for episodes reusing the same few lesions.
 
 The usual interval over episodes measures only how well this dataset was sampled. The group interval also
-covers the luck of which lesions are in it, by a delete-one-group jackknife within classes. The jackknife's
-terms are estimated twice, from the even and from the odd episodes, and multiplied, which cancels their
-episode noise; the usual variance is then added back once.
+covers the luck of which lesions are in it. It adds up the squares of three kinds of effect on the mean:
+
+- A group's effect as a query, which episodes measure well.
+- Its effect as support, which they measure badly. This is taken from what the classes and queries leave
+  unexplained, and is shrunk the more, the fewer episodes the group supported.
+- The effects of combinations of groups. These cannot be measured one by one, so they get a fixed share of
+  the unexplained variance. They matter where the shots are a large part of a class.
+
+The constants were chosen with benchmarks/coverage.py.
 """
 
 from dataclasses import dataclass
@@ -12,71 +18,93 @@ import numpy as np
 from scipy.special import stdtrit
 
 from metaderm.episodes.suite import Episodes
+from metaderm.scoring.cells import Cells
 from metaderm.scoring.metrics import PerEpisode
 
 MIN_FREEDOM = 10
+# Of the unexplained variance: what single support groups are expected to cause at one shot, which falls with
+# the root of the shots, and what is allowed for combinations of groups.
+SUPPORT_SHARE, JOINT_SHARE = 0.75, 0.2
+JOINT_TERMS = 100
+# A short run on few groups may miss a telling one, so their effects count more. Beyond these, less so.
+MARGIN, FEW_EPISODES, FEW_GROUPS = 0.25, 100, 30
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Where a suite's images fall among its (class, group) pairs."""
+def variance_terms(metric: PerEpisode, episodes: Episodes, cells: Cells) -> np.ndarray:
+    """[2, G + JOINT_TERMS]: two rows whose products sum to the mean's variance over the choice of groups.
 
-    support: np.ndarray  # [E, K, W] cell numbers
-    query: np.ndarray  # [E, Q]
-    classes: np.ndarray  # [N] of each cell
-    groups: np.ndarray  # [N] places among the groups of all test images, so that suites on them agree
-    group_count: int
-
-
-def cells_of(episodes: Episodes, groups: np.ndarray) -> Cells:
-    """`groups` holds the group number of each row of the dataset."""
-    labels = np.full(len(groups) + 1, -1)  # the spare last entry takes the padding
-    labels[episodes.support] = episodes.classes[:, None]
-    labels[episodes.query] = np.take_along_axis(episodes.classes, episodes.target.clip(0), 1)
-    rows, count = np.flatnonzero(labels[:-1] >= 0), len(episodes.names)
-    pairs, numbers = np.unique(groups[rows] * count + labels[rows], return_inverse=True)
-    cell = np.zeros(len(labels), int)
-    cell[rows] = numbers
-    tested = np.unique(groups[episodes.tested])
-    places = np.searchsorted(tested, pairs // count)
-    return Cells(cell[episodes.support], cell[episodes.query], pairs % count, places, len(tested))
-
-
-def group_terms(metric: PerEpisode, episodes: Episodes, cells: Cells) -> np.ndarray:
-    """[2, G]: each group's scaled effect on the mean, from each half of the episodes.
-
-    The terms are linear in the metric, so those of a paired difference are the difference of the terms.
+    The rows are each effect plus and minus a sample of its noise, so their product is free of that noise.
+    Terms are linear in the metric: those of a paired difference are the difference of the terms.
     """
-    count, total = len(episodes.names), len(cells.classes)
-    sizes = np.bincount(cells.classes, minlength=count).clip(1)
-    supports = np.bincount(cells.support.ravel(), minlength=total) > 0
-    candidates = np.bincount(cells.classes, supports, count).clip(1)
-    # Deleting a group also deletes the episodes that it supports; the rest weigh more.
-    surviving = (
-        1
-        - supports
-        * (episodes.shots / candidates).clip(max=episodes.shots / (episodes.shots + 1))[cells.classes]
-    )
-    # A class with one group beyond the shots cannot lose it. Its episodes without a group as support have it
-    # as their only query, which would count its effect once for each shot.
-    surviving = surviving * np.where(sizes == episodes.shots + 1, sizes / 2, 1)[cells.classes]
-    # The jackknife's own factor, and the same again because it counts each pair of groups' effect twice.
-    shrinkage = (1 - 1 / sizes)[cells.classes]
-    terms = np.zeros((2, cells.group_count))
-    for half in range(2 if len(episodes) > 1 else 0):
-        # Folds take turns too, so each half takes whole rounds of them.
-        own = np.flatnonzero(np.arange(len(episodes)) // len(episodes.folds) % 2 == half)
-        values, classes = metric.values[own, None], episodes.classes[own]
-        seen = np.bincount(classes.ravel(), minlength=count).clip(1)
-        typical = np.bincount(classes.ravel(), np.broadcast_to(values, classes.shape).ravel(), count) / seen
-        support = cells.support[own]
-        lost = np.broadcast_to((typical[classes] - values)[:, None], support.shape)
-        effect = np.bincount(support.ravel(), lost.ravel(), total)
-        effect = effect + np.bincount(cells.query[own].ravel(), metric.without[own].ravel(), total)
-        effect = effect / (max(len(own), 1) * surviving)
-        effect -= (np.bincount(cells.classes, effect, count) / sizes)[cells.classes]
-        terms[half] = np.bincount(cells.groups, effect * shrinkage, cells.group_count)
-    return terms
+    count, classes, real = len(episodes), cells.classes, episodes.target >= 0
+    as_query, noise, asked = _query_effects(metric, episodes, cells)
+    # A cell that was asked once or twice would explain its own episodes too well.
+    explained = metric.weights[real] * (as_query * asked / (asked + 0.5))[cells.query]
+    residuals = _without_class_effects(metric.values - np.bincount(np.nonzero(real)[0], explained), episodes)
+    as_support = _support_effects(residuals, episodes, cells)
+
+    # How far the mean moves with each cell's two effects.
+    class_weights = np.bincount(classes[cells.query], metric.weights[real])[classes]
+    class_weights /= np.bincount(episodes.classes.ravel())[classes]
+    query_weights = cells.class_rates[classes] * class_weights * cells.query_shares
+    support_weights = cells.class_rates[classes] * episodes.shots * cells.support_shares
+    lost = -(query_weights * as_query + support_weights * as_support)  # by deleting the group
+
+    sizes = cells.class_sums(np.ones(len(classes)))
+    margin = MARGIN * min(1, FEW_EPISODES / count) * min(1, FEW_GROUPS / len(classes)) ** 0.5
+    scale = (1 + margin) * np.sqrt(sizes / (sizes - 1).clip(1))
+    rows = [scale * (lost + sign * query_weights * noise) for sign in (1, -1)]
+    joint = np.bincount(np.arange(count) % JOINT_TERMS, residuals, JOINT_TERMS)
+    joint *= np.sqrt(JOINT_SHARE * (support_weights**2).sum() / max(episodes.support.size, 1))
+    return np.stack([np.append(np.bincount(cells.groups, row, cells.group_count), joint) for row in rows])
+
+
+def _support_effects(residuals: np.ndarray, episodes: Episodes, cells: Cells) -> np.ndarray:
+    """[N]: how much better an episode goes with a cell in its support set than with another of its class."""
+    images = episodes.shots * episodes.ways
+    totals = np.bincount(cells.support.ravel(), residuals.repeat(images), len(cells.classes))
+    totals = totals - cells.support_shares * cells.class_sums(totals)
+    supported = np.bincount(episodes.classes.ravel())[cells.classes] * episodes.shots * cells.support_shares
+    # The root of the usual shrinkage, which keeps the effects' sum of squares right on average.
+    noise_over_signal = images * np.sqrt(episodes.shots) / SUPPORT_SHARE
+    return totals / np.sqrt(supported * (supported + noise_over_signal)).clip(1e-12)
+
+
+def _query_effects(
+    metric: PerEpisode, episodes: Episodes, cells: Cells
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[N] each: a cell's score as a query less its class's, a sample of that figure's noise, its queries."""
+    real, total = episodes.target >= 0, len(cells.classes)
+    classes, way = cells.classes[cells.query], np.nonzero(real)[0] * episodes.ways + episodes.target[real]
+    scores = metric.scores[real] - _means(classes, metric.scores[real])[classes]
+    # The other queries of a way show how hard its support set made it. A lone query has only the class mean.
+    queries = np.bincount(way)[way]
+    contrasts = scores - (np.bincount(way, scores)[way] - scores) / queries
+    # An easy query has harder companions, which exaggerates its contrast.
+    others = (np.bincount(cells.classes, cells.query_shares > 0) - 1).clip(1)
+    contrasts /= (1 + _means(classes, 1 - 1 / queries) / others)[classes]
+    effects = _means(cells.query, contrasts, total)
+    signs = np.empty(len(way))
+    signs[np.argsort(cells.query, kind="stable")] = np.resize([1, -1], len(way))
+    noise = _means(cells.query, signs * (contrasts - effects[cells.query]), total)
+    effects -= cells.class_sums(effects * cells.query_shares)
+    return effects, noise, np.bincount(cells.query, minlength=total)
+
+
+def _means(labels: np.ndarray, values: np.ndarray, count: int = 0) -> np.ndarray:
+    return np.bincount(labels, values, count) / np.bincount(labels, minlength=count).clip(1)
+
+
+def _without_class_effects(values: np.ndarray, episodes: Episodes) -> np.ndarray:
+    """[E]: the residuals of a ridge regression on which classes each episode has."""
+    from scipy.sparse import csr_array  # slow to import, and reading records does not need it
+    from scipy.sparse.linalg import lsqr
+
+    places = episodes.classes.ravel()
+    design = csr_array((np.ones(len(places)), (np.arange(len(values)).repeat(episodes.ways), places)))
+    values = values - values.mean()
+    residuals = values - design @ lsqr(design, values, damp=1.5, atol=1e-12, btol=1e-12, iter_lim=200)[0]
+    return residuals - residuals.mean()
 
 
 @dataclass(frozen=True)
@@ -99,7 +127,7 @@ class Uncertainty:
 
 
 def uncertainty(values: np.ndarray, terms: np.ndarray | None = None) -> Uncertainty:
-    """Of the mean of values [..., E]: the usual one, or with `terms` [..., 2, G] the one over groups too."""
+    """Of the mean of values [..., E]: the usual one, or with `terms` [..., 2, T] the one over groups too."""
     if (count := values.shape[-1]) < 2:
         return Uncertainty(np.ones(values.shape[:-1]), np.ones(values.shape[:-1]))
     usual = values.var(-1, ddof=1) / count

@@ -12,7 +12,11 @@ class PerEpisode:
     """A metric, with what the intervals need to know of it."""
 
     values: np.ndarray  # [E]
-    without: np.ndarray  # [E, Q]: how an episode's value changes if one query is deleted
+    scores: np.ndarray  # [E, Q]: how well each query did, from 0 to 1
+    weights: np.ndarray  # [E, Q]: how far its episode's value moves with that score
+
+    def __getitem__(self, chosen: slice) -> "PerEpisode":
+        return PerEpisode(self.values[chosen], self.scores[chosen], self.weights[chosen])
 
 
 def confusions(probabilities: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -46,24 +50,24 @@ def accuracy(probabilities: np.ndarray, target: np.ndarray, balanced: bool) -> P
     stratum = np.arange(episodes)[:, None] * strata + (target.clip(0) if balanced else 0 * target)
     sizes = np.bincount(stratum[real], minlength=episodes * strata)
     means = np.bincount(stratum[right], minlength=episodes * strata) / sizes
-    without = real * (means[stratum] - right) / (sizes[stratum] - 1).clip(1) / strata
-    return PerEpisode(means.reshape(episodes, strata).mean(1), without)
+    return PerEpisode(means.reshape(episodes, strata).mean(1), right * 1.0, real / sizes[stratum] / strata)
 
 
 def auc(probabilities: np.ndarray, target: np.ndarray) -> PerEpisode:
     """The mean over the classes of the one-against-rest area under the ROC curve. Ties count a half."""
     ways = probabilities.shape[-1]
-    values, without = np.zeros(len(target)), np.zeros(target.shape)
+    wins, weights = np.zeros((2, *target.shape))
     for way in range(ways):
-        area, change = _binary_auc(probabilities[..., way], target == way, (target != way) & (target >= 0))
-        values += area / ways
-        without += change / ways
-    return PerEpisode(values, without)
+        sides = target == way, (target != way) & (target >= 0)
+        shares = sum(side / side.sum(1, keepdims=True) for side in sides) / ways
+        wins += shares * _wins(probabilities[..., way], *sides)
+        weights += shares
+    # Each pair of queries is counted from both of its sides.
+    return PerEpisode(wins.sum(1) / 2, wins / weights.clip(1e-300), weights)
 
 
-def _binary_auc(
-    scores: np.ndarray, positive: np.ndarray, negative: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _wins(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """[E, Q]: the share of the other side's queries with which each query is in the right order."""
     episodes, width = scores.shape
     order = (scores.argsort(1) + width * np.arange(episodes)[:, None]).ravel()
     ranked = scores.ravel()[order]
@@ -78,12 +82,7 @@ def _binary_auc(
         below[order] = ((at_edges[:-1] + at_edges[1:]) / 2)[runs]
         return (below.reshape(scores.shape) - passed[:-1:width, None]) / side.sum(1, keepdims=True)
 
-    wins = np.where(positive, share_below(negative), 1 - share_below(positive))
-    positives, negatives = positive.sum(1, keepdims=True), negative.sum(1, keepdims=True)
-    area = (wins * positive).sum(1, keepdims=True) / positives
-    return area[:, 0], (area - wins) * (
-        positive / (positives - 1).clip(1) + negative / (negatives - 1).clip(1)
-    )
+    return np.where(positive, share_below(negative), 1 - share_below(positive))
 
 
 def true_probability(probabilities: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from metaderm.scoring.intervals import Uncertainty, uncertainty
+from metaderm.scoring.intervals import JOINT_TERMS, Uncertainty, uncertainty
 from metaderm.scoring.scores import Scores
 
 LEVEL = 0.05
@@ -14,7 +14,7 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Sample:
-    """A metric in each episode [E], with its group terms [2, G]. Both are linear, so samples add up."""
+    """A metric in each episode [E], with its variance terms [2, T]. Both are linear, so samples add up."""
 
     values: np.ndarray
     terms: np.ndarray
@@ -31,7 +31,9 @@ class Sample:
 def accuracy_sample(scores: Scores, count: int) -> Sample:
     """Of the first `count` episodes. Terms of more episodes estimate the same effects, with less pairing."""
     length = min(own for own in scores.group_terms if own >= count)
-    return Sample(np.array(scores.episode_accuracy[:count]), np.array(scores.group_terms[length]))
+    joint = scores.joint_terms.get(length, [0.0] * JOINT_TERMS)
+    terms = [[*row, *joint] for row in scores.group_terms[length]]
+    return Sample(np.array(scores.episode_accuracy[:count]), np.array(terms))
 
 
 def combined(weighted: Sequence[tuple[float, Scores]], count: int | None = None) -> Sample:

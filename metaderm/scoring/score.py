@@ -4,7 +4,8 @@ import numpy as np
 
 from metaderm.episodes.suite import Episodes
 from metaderm.scoring import metrics
-from metaderm.scoring.intervals import cells_of, group_terms, uncertainty
+from metaderm.scoring.cells import cells_of
+from metaderm.scoring.intervals import JOINT_TERMS, uncertainty, variance_terms
 from metaderm.scoring.metrics import PerEpisode
 from metaderm.scoring.scores import ClassScores, Interval, Scores
 
@@ -18,24 +19,17 @@ def score_episodes(
     """Score probabilities [E, Q, W]. `groups` holds the group number of each row of the dataset."""
     target, cells = episodes.target, cells_of(episodes, groups)
     accuracy, auc = metrics.accuracy(probabilities, target, balanced), metrics.auc(probabilities, target)
-    terms = {len(episodes): group_terms(accuracy, episodes, cells)}
+    terms = {len(episodes): variance_terms(accuracy, episodes, cells)}
     for count in PREFIXES:
         if count < len(episodes):
-            first, early = episodes[:count], PerEpisode(accuracy.values[:count], accuracy.without[:count])
-            terms[count] = group_terms(early, first, cells_of(first, groups))
+            first = episodes[:count]
+            terms[count] = variance_terms(accuracy[:count], first, cells_of(first, groups))
     confusion = metrics.confusions(probabilities, target)
     sizes, recalls = confusion.sum(2), metrics.recalls(confusion)
-    # Each query's share of its episode's accuracy.
-    shares = (
-        1 / (episodes.ways * np.take_along_axis(sizes, target.clip(0), 1))
-        if balanced
-        else 1 / sizes.sum(1)[:, None]
-    )
     top3 = (
-        (metrics.top_k(probabilities, target, 3) * shares * (target >= 0)).sum(1).mean()
-        if episodes.ways > 3
-        else 1
+        (metrics.top_k(probabilities, target, 3) * accuracy.weights).sum(1).mean() if episodes.ways > 3 else 1
     )
+    stored = {count: terms[count].round(6) for count in sorted(terms)}
     present, classes = np.unique(episodes.classes, return_inverse=True)
     classes = classes.reshape(episodes.classes.shape)
     by_class = [_class_means(classes, values) for values in (recalls, metrics.specificities(confusion))]
@@ -44,7 +38,7 @@ def score_episodes(
         accuracy=accuracy.values.mean(),
         accuracy_interval=_interval(accuracy, terms[len(episodes)]),
         auc=auc.values.mean(),
-        auc_interval=_interval(auc, group_terms(auc, episodes, cells)),
+        auc_interval=_interval(auc, variance_terms(auc, episodes, cells)),
         plain_accuracy=(np.einsum("eww->e", confusion) / sizes.sum(1)).mean(),
         balanced_accuracy=recalls.mean(),
         majority_rate=(sizes.max(1) / sizes.sum(1)).mean(),
@@ -59,7 +53,8 @@ def score_episodes(
         confusion=_pair_sums(classes, confusion).astype(int).tolist() if small else [],
         pair_accuracy=_pair_accuracy(classes, probabilities, target, sizes) if small else [],
         episode_accuracy=accuracy.values.round(5).tolist(),
-        group_terms={count: own.round(6).tolist() for count, own in sorted(terms.items())},
+        group_terms={count: rows[:, :-JOINT_TERMS].tolist() for count, rows in stored.items()},
+        joint_terms={count: rows[0, -JOINT_TERMS:].tolist() for count, rows in stored.items()},
     )
 
 

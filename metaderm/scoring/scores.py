@@ -34,3 +34,4 @@ class Scores(Frozen):
     # For paired comparisons without the predictions:
     episode_accuracy: list[float]
     group_terms: dict[int, list[list[float]]]  # [2][G] for the first so many episodes
+    joint_terms: dict[int, list[float]] = {}  # of combinations of groups, likewise; format 1 has none

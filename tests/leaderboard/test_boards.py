@@ -93,8 +93,8 @@ def test_a_damaged_record_is_named_and_a_newer_one_refused(result, capsys):
     path.with_name("short.json").write_text(json.dumps(content | {"key": "k", "episode_accuracy": [1]}))
     assert "damaged: cut.json, short.json" in format_leaderboard(make_leaderboard(result.folder))
     assert str(path.with_name("cut.json")) in capsys.readouterr().err
-    path.with_name("new.json").write_text(json.dumps(content | {"format": 2}))
-    with pytest.raises(MetadermError, match=r"new\.json has format 2, from a newer metaderm"):
+    path.with_name("new.json").write_text(json.dumps(content | {"format": 99}))
+    with pytest.raises(MetadermError, match=r"new\.json has format 99, from a newer metaderm"):
         make_leaderboard(result.folder)
 
 

@@ -85,6 +85,7 @@ def grid(accuracy, seeds=3, luck=0.002):
             dataset="d", ways=2, seed=seed, backbone=backbone, learner=learner, shots=shots,
             episode_accuracy=accuracy(backbone, learner, shots) + rng.normal(rng.normal(0, luck), 0.02, 50),
             group_terms={50: np.zeros((2, 3))},
+            joint_terms={},
         )
         for seed in range(seeds)
         for backbone, learner, shots in cells

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from sklearn import metrics as sk
@@ -76,18 +78,29 @@ def test_pair_accuracy_top3_and_calibration_match_brute_force(scored):
     )
 
 
-def test_deletion_effects_match_deleting_the_query(scored):
+def test_query_scores_and_weights_give_the_effect_of_deleting_the_query(scored):
     episodes, probabilities, each, _ = scored
-    auc, accuracy = (
-        metrics.auc(probabilities, episodes.target),
-        metrics.accuracy(probabilities, episodes.target, True),
-    )
-    truth, own = each[3]
+    truth, probability = each[3]
+    accuracy = metrics.accuracy(probabilities, episodes.target, True)
     for query in range(0, len(truth), 3):
-        rest = np.delete(truth, query), np.delete(own, query, 0)
-        assert auc.values[3] + auc.without[3, query] == pytest.approx(sklearn_auc(*rest))
-        expected = sk.balanced_accuracy_score(rest[0], rest[1].argmax(1))
-        assert accuracy.values[3] + accuracy.without[3, query] == pytest.approx(expected)
+        rest = np.delete(truth, query), np.delete(probability, query, 0).argmax(1)
+        peers = np.setdiff1d(np.flatnonzero(truth == truth[query]), query)
+        change = accuracy.weights[3, query] * (accuracy.scores[3, peers].mean() - accuracy.scores[3, query])
+        assert accuracy.values[3] + change == pytest.approx(sk.balanced_accuracy_score(*rest))
+
+
+def test_a_querys_auc_score_is_its_weighted_share_of_pairs_in_the_right_order(scored):
+    episodes, probabilities, each, _ = scored
+    truth, probability = each[3]
+    won, weights = np.zeros((2, len(truth)))
+    for way, scores in enumerate(probability.T):
+        pairs = list(product(np.flatnonzero(truth == way), np.flatnonzero(truth != way)))
+        for first, second in pairs:
+            won[[first, second]] += (np.sign(scores[first] - scores[second]) + 1) / 2 / len(pairs)
+            weights[[first, second]] += 1 / len(pairs)
+    auc = metrics.auc(probabilities, episodes.target)
+    assert auc.scores[3, : len(truth)] == pytest.approx(won / weights)
+    assert auc.weights[3, : len(truth)] == pytest.approx(weights / episodes.ways)
 
 
 def test_common_cases_called_rare(table_dataset):

@@ -25,7 +25,7 @@ from metaderm.runs.study import Study, write_study
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
 
-REVISION = 1
+REVISION = 2
 MAX_BYTES = 8 << 30  # of one perturbation's images
 Images = Annotated[int, Field(ge=10, le=1_000_000)]
 

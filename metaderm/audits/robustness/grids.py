@@ -22,7 +22,8 @@ from metaderm.runs.evaluate import solve
 from metaderm.runs.prepare import Preparation, reference_rows
 from metaderm.scoring import metrics
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
-from metaderm.scoring.intervals import cells_of, group_terms
+from metaderm.scoring.cells import cells_of
+from metaderm.scoring.intervals import variance_terms
 from metaderm.scoring.paired import Sample
 
 SHARES = np.arange(6) / 5
@@ -83,7 +84,7 @@ def few_shot_grid(
             probabilities[numbers] = solved
         sides = [metrics.accuracy(probabilities[:, side::2], episodes.target, balanced) for side in (0, 1)]
         values.append([own.values for own in sides])
-        terms.append([group_terms(own, episodes, cells) for own in sides])
+        terms.append([variance_terms(own, episodes, cells) for own in sides])
 
     def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
         samples = {
