@@ -24,12 +24,14 @@ class Confound:
 
 def find_confounds(dataset: Dataset) -> list[Confound]:
     """The attributes that predict the label clearly better than chance, the strongest first."""
-    table = dataset.table.drop_duplicates(["group", "label"])  # a lesion's second image is no new evidence
+    table = dataset.table
+    # A lesion's second image is no new evidence, so the images of a group share one vote.
+    weights = 1 / table.groupby(["group", "label"])["id"].transform("size")
     found = []
     for side, classes in (("tail", dataset.tail), ("head", dataset.head)):
         rows = table[table["label"].isin(classes)]
         for attribute in dataset.attributes:
-            counts = _counts(rows["label"], rows[attribute])
+            counts = _counts(rows["label"], rows[attribute], weights[rows.index])
             if min(counts.shape) < 2:
                 continue
             accuracy = pairwise_accuracy(counts)
@@ -41,7 +43,7 @@ def find_confounds(dataset: Dataset) -> list[Confound]:
 def pairwise_accuracy(counts: np.ndarray | Sequence[Sequence[int]]) -> float:
     """Mean recall over all pairs of classes, from counts [classes, values].
 
-    Each image is left out in turn, and goes to the class in which its value is commoner.
+    Each vote is left out in turn, and goes to the class in which its value is commoner.
     """
     counts = np.asarray(counts)
     shares = counts / counts.sum(1, keepdims=True)
@@ -52,12 +54,13 @@ def pairwise_accuracy(counts: np.ndarray | Sequence[Sequence[int]]) -> float:
     return float(np.mean(recalls))
 
 
-def _counts(labels: pd.Series, values: pd.Series) -> np.ndarray:
-    """Counts [classes, values], with numbers in quantile bins and rare values pooled."""
+def _counts(labels: pd.Series, values: pd.Series, weights: pd.Series) -> np.ndarray:
+    """Weighted counts [classes, values], with numbers in quantile bins and rare values pooled."""
     numbers = pd.to_numeric(values, errors="coerce")
     if numbers.nunique() > 2 * BINS and numbers.notna().sum() > 0.9 * (values != "").sum():
         values = pd.qcut(numbers, BINS, labels=False, duplicates="drop").fillna(-1).astype(str)
-    sizes = values.value_counts().head(MAX_VALUES)
+    sizes = weights.groupby(values).sum().round(6).nlargest(MAX_VALUES)
     values = values.where(values.isin(sizes.index[sizes > 1]), "")
-    repeated = labels.duplicated(keep=False)
-    return pd.crosstab(labels[repeated], values[repeated]).to_numpy()
+    counts = weights.groupby([labels, values]).sum().unstack(fill_value=0).to_numpy().round(6)
+    counts = counts[counts.sum(1) > 1.5]  # a class needs two groups, to leave one out
+    return counts[:, counts.any(0)]

@@ -122,4 +122,5 @@ def _correction(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndar
 def _sign_changes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Between how many neighbouring cells [P] both details change their sign alike, beyond chance."""
     signs = np.where(np.abs([one, other]) > 0.2, np.sign([one, other]), 0)
-    return sum(np.trunc(np.diff(signs, axis=axis) / 2).prod(0).sum((1, 2)) for axis in (2, 3))
+    down, across = (np.trunc(np.diff(signs, axis=axis) / 2).prod(0).sum((1, 2)) for axis in (2, 3))
+    return down + across

@@ -8,15 +8,15 @@ import pandas as pd
 
 from metaderm.data.copies import find_copies
 from metaderm.data.dataset import COLUMNS, Dataset
-from metaderm.data.groups import components, equal_pairs, joined
+from metaderm.data.groups import components, joined
+from metaderm.data.groups_file import read_groups
 from metaderm.data.images import bad_images, stored_size
-from metaderm.data.names import counted, some
+from metaderm.data.names import some
 from metaderm.data.options import DataOptions
 from metaderm.data.pictures import STANDARD_SIZE, Pictures
 from metaderm.data.selection import select
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.split import split_classes
-from metaderm.data.tables import read_table
 from metaderm.errors import MetadermError
 
 SIZE_SAMPLE = 25
@@ -41,11 +41,11 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
     if _is_reduced(pictures, source.full_side):
         caveats.append("reduced copy")
 
+    ids = source.ids
     if options.groups:
-        pairs, named = _pairs_from_file(Path(options.groups), table)
-        table["group"] = joined(table["group"], pairs)
-        caveats = [*(caveat for caveat in caveats if caveat != NO_GROUP_IDS), "groups from a file"]
-        notes.append(named)
+        pairs, listed = read_groups(Path(options.groups), table, notes)
+        table["group"], ids = joined(table["group"], pairs), pd.concat([ids, listed], ignore_index=True)
+        caveats.append("groups from a file")
     if options.copies == "join" or (options.copies == "auto" and (incomplete or not source.fixed_groups)):
         pairs = find_copies(pictures)
         table["group"] = joined(table["group"], pairs)
@@ -54,6 +54,11 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         caveats.append("copies joined" if options.copies == "join" else "copies not joined")
 
     split = split_classes(source, set(table["label"]), options)
+    has_id = table["id"].isin(ids["id"])
+    if NO_GROUP_IDS in caveats and has_id.mean() > 0.5:
+        caveats.remove(NO_GROUP_IDS)
+        if has_id[table["label"].isin(split.tail)].mean() <= 0.5:
+            caveats.append("tail without group ids")
     attributes = [column for column in table.columns if column not in (*COLUMNS, ORIGIN, MASK)]
     dataset = Dataset(
         name=source.name,
@@ -70,6 +75,7 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         notes=tuple(notes),
         pictures=pictures,
         mask_origins=table[MASK].tolist() if MASK in table else (),
+        ids=ids,
     )
     return Assembly(dataset, problems, source.unlisted)
 
@@ -108,17 +114,3 @@ def _copy_notes(table: pd.DataFrame, pairs: np.ndarray) -> list[str]:
     if conflicts := label_conflicts(table, pairs):
         notes.append(f"Copies with conflicting labels ({len(conflicts):,}): {some(conflicts, 3)}.")
     return notes
-
-
-def _pairs_from_file(path: Path, table: pd.DataFrame) -> tuple[np.ndarray, str]:
-    """The rows [P, 2] that a table of images and groups joins, and a note on how much it covered."""
-    listed = read_table(path, ("image", "group"))
-    rows = {name: row for column in ("id", "image") for row, name in enumerate(table[column])}
-    found = listed["image"].str.replace("\\", "/").map(rows)
-    if len(absent := listed["image"][found.isna()]) == len(listed):
-        raise MetadermError(
-            f"{path} names no image of this dataset, whose images are named like {table['image'].iloc[0]}."
-        )
-    pairs = found.dropna().to_numpy(int)[equal_pairs(listed["group"][found.notna()])]
-    note = f"{path} gives groups to {counted(found.nunique(), 'image')} of {len(table):,}."
-    return pairs, note + (f" Not in the dataset: {some(absent)}." if len(absent) else "")

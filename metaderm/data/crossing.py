@@ -7,7 +7,8 @@ import pandas as pd
 
 from metaderm.data.copies import find_copies
 from metaderm.data.dataset import Dataset
-from metaderm.data.groups import joined
+from metaderm.data.groups import equal_pairs, joined
+from metaderm.data.ids import matched_ids
 from metaderm.data.names import counted
 from metaderm.data.synonyms import overlap
 from metaderm.errors import MetadermError
@@ -61,9 +62,17 @@ def crossed(train: Dataset, test: Dataset) -> Dataset:
 
 def _shares_group(train: Dataset, test: Dataset, in_tail: np.ndarray) -> np.ndarray:
     """Whether each row of `train` is linked to the tail of `test`, through groups and copies."""
-    # Two exports of one collection may hold the same patients, so there an equal id counts as shared.
-    prefix = "" if train.name == test.name else "train:"
-    groups = joined(
-        [*test.table["group"], *(prefix + train.table["group"])], find_copies(test.pictures + train.pictures)
-    )
+    names = [*test.table["group"], *("train:" + train.table["group"])]
+    pairs = [find_copies(test.pictures + train.pictures)]
+    if train.name == test.name:  # two exports of one collection may hold the same patients
+        ids = pd.concat([_ids_by_row(test, 0), _ids_by_row(train, len(test))])
+        for _, alike in ids.groupby("kind"):
+            pairs.append(alike["row"].to_numpy(int)[equal_pairs(matched_ids(alike["value"]))])
+    groups = joined(names, np.concatenate(pairs))
     return pd.Series(groups[len(test) :]).isin(groups[: len(test)][in_tail]).to_numpy()
+
+
+def _ids_by_row(dataset: Dataset, start: int) -> pd.DataFrame:
+    """The `row`, `kind` and `value` of every id. A group's name counts too, whatever its kind."""
+    rows = dataset.table[["id"]].assign(row=start + np.arange(len(dataset)))
+    return pd.concat([rows.merge(dataset.ids, on="id"), rows.assign(kind="", value=dataset.table["group"])])

@@ -12,6 +12,7 @@ import pandas as pd
 
 from metaderm.data.names import counted, some, with_caveats
 from metaderm.data.pictures import STANDARD_SIZE, Origin, Pictures
+from metaderm.data.source import id_table
 from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
 
@@ -54,6 +55,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what loading found; may name files, so never part of a record
     pictures: Pictures = field(default_factory=lambda: Pictures.of([]), repr=False)
     mask_origins: Sequence[Origin | None] = field(default=(), repr=False)  # one for each row, or none at all
+    ids: pd.DataFrame = field(default_factory=id_table, repr=False)  # that the user gave; see `id_table`
 
     def __len__(self) -> int:
         return len(self.table)
@@ -150,7 +152,7 @@ class Dataset:
     ) -> "Dataset":
         """A dataset of images [N, H, W] or [N, H, W, 3], as uint8 or as floats in 0..1.
 
-        Labels and groups become text. Groups are taken as given; `copies="join"` also looks for copies.
+        Labels and groups become text, and are read as in a table. `copies="join"` also looks for copies.
         """
         from metaderm.data.load import data_options, dataset_from
         from metaderm.data.sources.arrays import from_arrays

@@ -36,7 +36,8 @@ def load_dataset(name: str, data: str | Path | None = None, **options: Any) -> D
 
 def labelled_images(path: str | Path, **options: Any) -> pd.DataFrame:
     """The `path`, `image`, `label` and `group` of each image in class folders or a table. Opens no image."""
-    chosen = data_options(**{f"{role}_column": "none" for role in ("group", "part", "mask")} | options)
+    unused = dict.fromkeys(("group_column", "group_pattern", "part_column", "mask_column"), "none")
+    chosen = data_options(**unused | options)
     source = select(_read_source("custom", path, chosen), chosen)
     found = source.table[ORIGIN].notna()
     _report([source.missing[name] for name in source.table["id"][~found]], source.notes, chosen)

@@ -8,12 +8,23 @@ from collections.abc import Iterable, Sequence
 
 UNKNOWN = {"", "-", "?", "na", "n/a", "nan", "unk", "unknown", "missing"}  # cells that hold no value
 _GAPS = re.compile(r"[\s_\u200b\ufeff]+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
+_ACCENTS = re.compile("[\\u0300-\\u036f]")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORDS = re.compile(r"\d+|[^\W\d_]+|[#/]")
 _LOOSE_GAP = re.compile(r"(?<!\d) | (?!\d)")
 
 
 def folded(name: str) -> str:
-    """The name without its case, spaces, underscores and Unicode form. '1_11' and '11_1' stay apart."""
-    return _LOOSE_GAP.sub("", _GAPS.sub(" ", unicodedata.normalize("NFKC", name).casefold()))
+    """The name without its case, spaces, underscores and Unicode form. 3.0 is 3; 1_11 and 11_1 stay apart."""
+    plain = _LOOSE_GAP.sub("", _GAPS.sub(" ", unicodedata.normalize("NFKC", name).casefold()))
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(plain)) else plain
+
+
+def name_words(name: str) -> str:
+    """The words and numbers in a name: 'chartID_2' has 'chart id 2'."""
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", name))
+    return " ".join(_WORDS.findall(_CAMEL.sub(" ", plain))).lower()
 
 
 def comma_list(names: str | Sequence[str]) -> list[str]:

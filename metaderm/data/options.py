@@ -15,7 +15,7 @@ CHOICES = {"copies": ("auto", "join", "ignore"), "modality": ("both", "clinical"
 READ_BY = {
     "modality": ("derm7pt", "milk10k"),
     **dict.fromkeys(("image_column", "label_column", "group_column", "part_column"), ("custom",)),
-    **dict.fromkeys(("mask_column", "sheet", "image_root"), ("custom",)),
+    **dict.fromkeys(("group_pattern", "mask_column", "sheet", "image_root"), ("custom",)),
 }
 
 
@@ -42,7 +42,12 @@ class DataOptions:
     )
     image_column: str | None = option("custom: the column of image files or folders.")
     label_column: str | None = option("custom: the column of diagnoses.")
-    group_column: str | None = option("custom: the column of patients, cases or lesions, or 'none'.")
+    group_column: str | None = option(
+        "custom: the columns of patients, cases or lesions, with commas, or 'none'."
+    )
+    group_pattern: str | None = option(
+        r"custom: a regular expression that finds the patient in an image's path, as in '(\d+)_', or 'none'."
+    )
     part_column: str | None = option("custom: the column that says train, validation or test, or 'none'.")
     mask_column: str | None = option("custom: the column of lesion masks, or 'none'.")
     sheet: str | None = option("custom: the sheet of an xlsx file.")

@@ -47,7 +47,7 @@ def _respelled(source: Source) -> Source:
     spelling = one_spelling(source.table["label"])
     if not (merged := [f"{old!r} as {new!r}" for old, new in sorted(spelling.items()) if old != new]):
         return source
-    note = f"Labels that differ only in case or spacing are one class: read {some(merged, 20)}."
+    note = f"Labels that differ only in case, spacing or a final .0 are one class: read {some(merged, 20)}."
     table = source.table.assign(label=source.table["label"].map(spelling))
     return replace(source, table=table, notes=(*source.notes, note))
 

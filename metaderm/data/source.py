@@ -1,12 +1,26 @@
 """What a source hands over: a table, and what is known about it before any image is opened."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
+import numpy as np
 import pandas as pd
 
 # Columns that are not kept in the dataset's table. Each holds an absolute path or an array.
 ORIGIN, MASK = "_origin", "_mask"
-NO_GROUP_IDS = "no group ids"
+NO_GROUP_IDS = "no group ids"  # assembly lifts it once most images turn out to have one
+PATIENT = "patient"
+
+
+def id_table(images: Sequence[str] = (), kinds: Sequence[tuple[str, np.ndarray]] = ()) -> pd.DataFrame:
+    """A row for each id that an image has: the image's `id`, a `kind` such as patient, and the `value`."""
+    rows = [
+        (image, kind, value)
+        for kind, values in kinds
+        for image, value in zip(images, values, strict=True)
+        if value
+    ]
+    return pd.DataFrame(rows, columns=["id", "kind", "value"], dtype=object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +35,7 @@ class Source:
     table: pd.DataFrame
     _: KW_ONLY
     cells: pd.DataFrame | None = None  # each row as the user wrote it, so that filters use their columns
+    ids: pd.DataFrame = field(default_factory=id_table)  # that the user gave
     head: tuple[str, ...] = ()  # with `tail`, the published split; else the rarest classes are the tail
     tail: tuple[str, ...] = ()
     split_rule: str = ""

@@ -80,6 +80,15 @@ def test_the_vote_matches_a_plain_leave_one_out(seed):
     assert pairwise_accuracy(counts) == pytest.approx(np.mean(recalls))
 
 
+def test_the_order_of_a_groups_images_makes_no_confound():
+    """Both kinds of photo show every lesion, and one class lists the close-up first."""
+    labels = np.arange(160) // 40
+    dataset = Dataset.from_arrays(np.zeros((160, 2, 2), np.uint8), labels, np.arange(160) // 2)
+    dataset.table["modality"] = np.where((np.arange(160) + labels) % 2, "clinical", "dermoscopic")
+    dataset.table["clinic"] = (labels % 2).astype(str)
+    assert {found.attribute for found in find_confounds(dataset)} == {"clinic"}
+
+
 def test_unrelated_attributes_and_ids_are_not_flagged():
     generator, labels = np.random.default_rng(0), np.arange(200) % 4
     dataset = Dataset.from_arrays(np.zeros((200, 2, 2), np.uint8), labels)

@@ -93,16 +93,17 @@ def test_two_possible_labels_stop_the_load(clinic):
     assert len(load_dataset("custom", path, label_column="diagnosis").classes) == 18
 
 
-def test_groups_are_the_widest_column_and_stay_text(tmp_path, photos):
+def test_ids_that_may_be_one_are_joined_aloud(tmp_path, photos, capsys):
     patients = ["007", "7", "007", "", "", "p1", "P1 "]
     rows = [[f"{n}.png", "ab"[n % 2], "1", patient] for n, patient in enumerate(patients)]
     photos(tmp_path, [row[0] for row in rows])
     table = save([["image", "label", "lesion_id", "patient"], *rows], tmp_path / "t.csv")
-    assert load_dataset("custom", table).table["group"].factorize()[0].tolist() == [0, 1, 0, 2, 3, 4, 4]
+    assert load_dataset("custom", table).table["group"].factorize()[0].tolist() == [0, 0, 0, 1, 2, 3, 3]
+    assert "'7' as '007'" in capsys.readouterr().err
     assert load_dataset("custom", table, group_column="lesion id").table["group"].nunique() == 1
 
 
-@pytest.mark.parametrize("heading", ["Hospital number", "NHS No.", "chartID", "ward_id"])
+@pytest.mark.parametrize("heading", ["Fallnummer", "Study ref.", "chartID", "ward_id", "Name"])
 def test_ids_under_an_unusual_heading_are_not_passed_over(tmp_path, photos, heading):
     rows = [[f"{n}.png", "ab"[n % 2], str(n // 2), str(n % 2), f"note {n // 2}"] for n in range(8)]
     photos(tmp_path, [row[0] for row in rows])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.sources.grouping import Clue, grouped
 from metaderm.errors import MetadermError
 
 Arrays = np.ndarray | Sequence[np.ndarray]
@@ -47,9 +48,10 @@ def from_arrays(
     table = array_table(images, labels, masks)
     for row in table.index[table["label"] == ""]:
         raise MetadermError(f"Image {row} has no label.")
-    if groups is None:
-        return Source(name, table, caveats=(NO_GROUP_IDS,))
-    return Source(name, table.assign(group=as_text(groups)))
+    notes: list[str] = []
+    clues = [] if groups is None else [Clue("the groups", as_text(groups))]
+    table["group"], ids = grouped(table["id"].tolist(), clues, notes)
+    return Source(name, table, ids=ids, caveats=(NO_GROUP_IDS,), notes=tuple(notes))
 
 
 def _column(arrays: list[np.ndarray]) -> np.ndarray:

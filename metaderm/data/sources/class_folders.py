@@ -10,6 +10,8 @@ from metaderm.data.names import file_text, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.columns import PARTS
+from metaderm.data.sources.grouping import Clue, grouped
+from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
 from metaderm.errors import MetadermError
 
@@ -57,7 +59,16 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
     tops = {image.partition("/")[0] for image in images}
     if empty := sorted(entry.name for entry in entries(place) if entry.is_dir() and entry.name not in tops):
         notes.append(f"Folders without images: {some(empty)}.")
-    columns = {"id": names, "image": names, "label": labels, "group": inner, "part": parts}
+    clues = [Clue("the folders", inner)] if any(inner) else []
+    groups, ids = grouped(names, clues + name_clues(names, labels, options, clues, notes), notes)
+    columns = {"id": names, "image": names, "label": labels, "group": groups, "part": parts}
     table = pd.DataFrame(columns | {ORIGIN: [f"{place}/{image}" for image in images]}, dtype=object)
-    caveats = () if any(inner) else (NO_GROUP_IDS,)
-    return Source("custom", table, caveats=caveats, notes=tuple(notes), unlisted=loose, fixed_groups=False)
+    return Source(
+        "custom",
+        table,
+        ids=ids,
+        caveats=(NO_GROUP_IDS,),
+        notes=tuple(notes),
+        unlisted=loose,
+        fixed_groups=False,
+    )

@@ -1,11 +1,10 @@
 """Which column of a user's table is which."""
 
-import re
 from dataclasses import dataclass
 
 import pandas as pd
 
-from metaderm.data.names import folded
+from metaderm.data.names import comma_list, folded
 from metaderm.data.options import DataOptions
 from metaderm.data.tables import column_key, find_column
 from metaderm.errors import MetadermError
@@ -16,9 +15,6 @@ def _with(stems: str, endings: str) -> tuple[str, ...]:
 
 
 _PICTURES = "image images img photo photos picture"
-_NUMBERED = "id no nr num number code #"
-_LIKE_AN_ID = re.compile(r"((?<![a-z])(?i:id|no|nr|num|number)|#|(?<=[a-z])I[dD])\W*$")
-MAX_GROUP_ROWS = 50  # a column whose values have more rows each, on average, is not taken for patients
 
 # For each role, its usual names in ranks. The first rank with a match wins; two in one rank are ambiguous.
 USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
@@ -38,14 +34,6 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
             "target",
         )
     ],
-    "group": [
-        (*_with("patient subject participant person", _NUMBERED), "pat id", "pt id", "pid", "mrn"),
-        ("patient name",),
-        _with("group", "id"),
-        _with("case", _NUMBERED),
-        _with("visit", _NUMBERED),
-        _with("lesion", _NUMBERED),
-    ],
     "part": [("part", "split", "set", "subset", "partition")],
     "mask": [_with("mask segmentation", "path file filename name")],
 }
@@ -61,7 +49,6 @@ PARTS = {
 class Columns:
     image: str
     label: str
-    group: str | None
     part: str | None
     mask: str | None
 
@@ -69,13 +56,20 @@ class Columns:
 def header_names(options: DataOptions) -> list[str]:
     """Names by which the header row is recognised."""
     named = [name for role in USUAL_NAMES if (name := getattr(options, f"{role}_column"))]
-    return [*(name for ranks in USUAL_NAMES.values() for rank in ranks for name in rank), *named]
+    usual = [name for ranks in USUAL_NAMES.values() for rank in ranks for name in rank]
+    return [
+        *usual,
+        *_with("patient subject case lesion", "id"),
+        *named,
+        *comma_list(options.group_column or ()),
+    ]
 
 
 def candidates(table: pd.DataFrame, role: str, options: DataOptions) -> list[str]:
     """The columns that could play the role."""
     named = getattr(options, f"{role}_column")
     taken = {column_key(getattr(options, f"{other}_column") or "") for other in USUAL_NAMES if other != role}
+    taken |= set(map(column_key, comma_list(options.group_column or ())))
     for rank in [(named,)] if named else USUAL_NAMES[role]:
         keys = {column_key(name) for name in rank} - (set() if named else taken)
         found = [column for column in table.columns if column_key(column) in keys]
@@ -106,19 +100,4 @@ def choose_columns(table: pd.DataFrame, options: DataOptions, where: str) -> Col
             f"{where}: none of {listed} is a usual name for the {role}. Name it with --{role}-column."
         )
 
-    columns = Columns(require("image"), require("label"), choose("group"), choose("part"), choose("mask"))
-    if not (columns.group or options.group_column or options.groups):
-        _refuse_possible_groups(table, columns, where)
-    return columns
-
-
-def _refuse_possible_groups(table: pd.DataFrame, columns: Columns, where: str) -> None:
-    """To pass over patient ids with an unusual heading would put one patient in support and queries."""
-    least = max(table[columns.label].nunique(), len(table) / MAX_GROUP_ROWS)
-    for name in table.columns.difference([columns.image, columns.label], sort=False):
-        cells = table[name][table[name] != ""]
-        if _LIKE_AN_ID.search(name) and least < cells.nunique() < len(cells):
-            raise MetadermError(
-                f"{where}: {name!r} may tell patients or lesions apart. If so, name it with --group-column. "
-                "If not, add --group-column none."
-            )
+    return Columns(require("image"), require("label"), choose("part"), choose("mask"))

@@ -1,6 +1,7 @@
 """A user's own images: a table of images and labels, or class folders."""
 
 import os
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,12 +10,15 @@ import pandas as pd
 from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import entries
 from metaderm.data.locator import Locator, NotLocated
-from metaderm.data.names import counted, file_text, folded, some
+from metaderm.data.names import file_text, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.arrays import as_text
 from metaderm.data.sources.class_folders import read_class_folders
 from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
+from metaderm.data.sources.grouping import Clue, grouped
+from metaderm.data.sources.id_columns import id_columns, passed_over, question
+from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
 from metaderm.data.tables import TABLE_SUFFIXES, attribute_name, read_table
 from metaderm.errors import MetadermError
@@ -80,14 +84,15 @@ def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions
     roles = {role: column for role, column in asdict(columns).items() if column}
     notes = [f"{where}: " + ", ".join(f"the {role} is {column!r}" for role, column in roles.items()) + "."]
     table = files.assign(label=cells[columns.label])
-    if columns.group:
-        groups = _groups(cells[columns.group], notes)
-        table["group"] = groups.where(groups != "", files["group"].to_numpy())
-    elif not (options.group_column or options.groups or files["group"].any()):
-        notes.append("Each image counts as its own patient. If a column says otherwise, use --group-column.")
+    by_column, clues = _clues(cells, table, roles.values(), options, where, notes)
+    table["group"], ids = grouped(table["id"].tolist(), clues, notes)
+    if not clues and not (options.group_column or options.groups):
+        notes.append(
+            "If a column or the names hold patient ids, say so with --group-column or --group-pattern."
+        )
     if columns.part:
         table["part"] = _parts(cells[columns.part], where)
-    for column in cells.columns.difference(list(roles.values()), sort=False):
+    for column in cells.columns.difference([*roles.values(), *by_column[:1]], sort=False):
         attribute = attribute_name(column)
         while attribute in COLUMNS or attribute in table:
             attribute += "_"
@@ -96,7 +101,8 @@ def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions
         name,
         table,
         cells=cells,
-        caveats=() if (table["group"] != "").any() else (NO_GROUP_IDS,),
+        ids=ids,
+        caveats=(NO_GROUP_IDS,),
         notes=tuple(notes),
         missing=missing,
         unlisted=locator.unlisted(
@@ -135,17 +141,28 @@ def _files(
     return table.assign(image=table["id"]), missing
 
 
-def _groups(cells: pd.Series, notes: list[str]) -> pd.Series:
-    """Ids that differ only in case or spaces are one group: joining too much cannot leak."""
-    spelled: dict[str, str] = {}
-    spelling = {
-        cell: spelled.setdefault("".join(cell.casefold().split()), cell) for cell in sorted(set(cells))
-    }
-    if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:
-        notes.append(f"Group ids that differ only in case or spacing are one group: read {some(merged)}.")
-    if empty := cells.index[cells == ""].nunique():
-        notes.append(f"{cells.name!r} is empty in {counted(empty, 'row')}; each is a group of its own.")
-    return cells.map(spelling)
+def _clues(
+    cells: pd.DataFrame,
+    table: pd.DataFrame,
+    taken: Collection[str],
+    options: DataOptions,
+    where: str,
+    notes: list[str],
+) -> tuple[list[str], list[Clue]]:
+    """The columns that join groups, and all the clues: those, the folders that cells name, and file names."""
+    by_column = id_columns(cells, taken, options.group_column, notes)
+    clues = list(by_column.values())
+    if clues:
+        notes.append(f"Groups are joined by {' and '.join(map(repr, by_column))}.")
+    if table["group"].any():
+        clues.append(Clue("the folders", table["group"].tolist(), "visit"))
+    clues += name_clues(table["id"].tolist(), table["label"].tolist(), options, clues, notes)
+    if doubtful := passed_over(cells.drop(columns=[*taken, *by_column]), table["label"], clues):
+        if not options.group_column:
+            raise question(doubtful, by_column, where)
+        if by_column:
+            notes.append(f"Not in --group-column, though it may hold ids: {some(map(repr, doubtful))}.")
+    return list(by_column), clues
 
 
 def _parts(cells: pd.Series, where: str) -> pd.Series:

@@ -1,0 +1,126 @@
+"""The columns of a user's table that tell patients, cases or lesions apart."""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from metaderm.data.names import comma_list, comma_text, name_words
+from metaderm.data.source import PATIENT
+from metaderm.data.sources.grouping import Clue, joins_too_many, patient_rows, sets_of
+from metaderm.data.tables import column_key, find_column
+from metaderm.errors import MetadermError
+
+MAX_GROUP_ROWS = 50  # a column whose values have more rows each, on average, is not asked about
+MAX_PATIENTS = 5  # nor is one whose values have more known patients each
+FEW_VALUES = 10
+
+_NUMBER = "no|nr|num|number|#"
+_ID = f"id|ids|uid|uuid|guid|identifier|code|key|ref|hash|{_NUMBER}"
+_PERSON = "patient|subject|participant|person"
+# Headings that are used without asking, by what they count, the widest first. They match a `column_key`.
+_SURELY_PATIENTS = re.compile(
+    rf"(anon|anonymi[sz]ed|pseudo|hashed|study)?(({_PERSON})({_ID}|name)?|(pat|pt|subj)({_ID}))\d?"
+    rf"|id({_PERSON})|pid|mrn"
+)
+_USUAL = (
+    (PATIENT, _SURELY_PATIENTS),
+    ("record", re.compile(rf"(hospital|nhs|chart|medicalrecord|mrn?)({_NUMBER})")),
+    (PATIENT, re.compile("group(id)?")),
+    *((kind, re.compile(f"{kind}({_ID})?")) for kind in ("case", "visit", "lesion")),
+)
+# Headings that are asked about, and those that are plainly something else. They match `name_words`.
+_MAY_BE_ID = re.compile(
+    rf"\b({_ID}|name|initials|pseudonym|record|chart|mrn|nhs|ssn|uhid|accession|dossier|donor|client|case"
+    rf"|individual|volunteer|subject|participant|person|nom|nombre)\b|#|pa[tcz]ient|nummer|numero|codigo|surname"
+)
+_OTHER_THINGS = re.compile(
+    r"\b(age|sex|gender|date|year|time|weight|height|size|count|score|type|tone|skin|site|location|region"
+    r"|icd|snomed|dx|diagnosis|disease|class|label|fold|zip|postal|clinic|cent(er|re)|country|camera|device"
+    r"|doctor|physician|clinician|dermatologist|rater|annotator|photographer|mm|cm|pixels|bytes|width)\b"
+    r"|\b(number|num|no) of\b"
+)
+_LIKE_A_CODE = r"[A-Za-z]{1,5}[-_/]?\d[\d/-]*|\d{5,}"
+
+
+def id_columns(
+    cells: pd.DataFrame, taken: Collection[str], named: str | Sequence[str] | None, notes: list[str]
+) -> dict[str, Clue]:
+    """The columns of --group-column, or else all with a usual heading. `taken` ones have other roles."""
+    if named:
+        return {column: _clue(cells, column) for column in _named(cells, named)}
+    chosen: dict[str, Clue] = {}
+    for _, heading in _USUAL:
+        for column in cells.columns.difference([*taken, *chosen], sort=False):
+            if not heading.fullmatch(column_key(column)):
+                continue
+            clue = _clue(cells, column)
+            if heading is _SURELY_PATIENTS or not joins_too_many(clue, list(chosen.values())):
+                chosen[column] = clue
+            else:
+                notes.append(f"{column!r} does not join groups: its values would merge too many patients.")
+    return chosen
+
+
+def passed_over(cells: pd.DataFrame, labels: pd.Series, used: Sequence[Clue]) -> list[str]:
+    """Those of these columns that may hold ids, and that would join images which are now apart."""
+    found = []
+    for column in cells.columns:
+        words = name_words(column)
+        if _OTHER_THINGS.search(words) and not re.search(rf"\b({_PERSON}) ({_ID})\b", words):
+            continue
+        by_heading = bool(_MAY_BE_ID.search(words) or _kind(column))
+        if (by_heading or _holds_codes(cells[column])) and _acts_as_ids(
+            _clue(cells, column), labels, used, by_heading
+        ):
+            found.append(column)
+    return found
+
+
+def _acts_as_ids(clue: Clue, labels: pd.Series, used: Sequence[Clue], by_heading: bool) -> bool:
+    count = len(labels)
+    rows = pd.DataFrame(
+        {"set": sets_of(used, count), "label": labels.to_numpy(), "known": patient_rows(used, count)}
+    )
+    rows, ids = rows[clue.ids != ""], clue.ids[clue.ids != ""]
+    sizes, distinct = rows.groupby(ids).size(), rows.groupby(ids).nunique()
+    if not (distinct["set"] > 1).any() or sizes.mean() >= MAX_GROUP_ROWS:
+        return False
+    if rows["known"].all() and distinct["set"].mean() > MAX_PATIENTS:
+        return False
+    # With many values, it may be ids after all, among which one such as 0 stands for all the unknown.
+    if (rows["known"].all() or len(sizes) <= FEW_VALUES) and joins_too_many(clue, used):
+        return False
+    one_label = distinct["label"][sizes > 1] == 1
+    if one_label.all() and len(sizes) == labels.nunique() and len(rows) == count:  # the label again
+        return False
+    return by_heading or one_label.mean() > 0.75
+
+
+def question(doubtful: Sequence[str], used: Collection[str], where: str) -> MetadermError:
+    """To pass over patient ids with an unusual heading would put one patient in support and queries."""
+    return MetadermError(
+        f"{where}: {' and '.join(map(repr, doubtful))} may tell patients or lesions apart. "
+        f"If so, add --group-column {shlex.quote(comma_text([*used, *doubtful]))}. "
+        f"If not, add --group-column {shlex.quote(comma_text(used) or 'none')}."
+    )
+
+
+def _named(cells: pd.DataFrame, named: str | Sequence[str]) -> list[str]:
+    if isinstance(named, str) and column_key(named) in map(column_key, cells.columns):  # it may hold a comma
+        return [find_column(cells, named)]
+    return [find_column(cells, name) for name in comma_list(named) if name.lower() != "none"]
+
+
+def _kind(column: str) -> str:
+    return next((kind for kind, heading in _USUAL if heading.fullmatch(column_key(column))), "")
+
+
+def _clue(cells: pd.DataFrame, column: str) -> Clue:
+    return Clue(f"column {column!r}", cells[column].tolist(), _kind(column) or PATIENT)
+
+
+def _holds_codes(cells: pd.Series) -> bool:
+    codes = [bool(re.fullmatch(_LIKE_A_CODE, value)) for value in cells[cells != ""].unique()[:200]]
+    return len(codes) > FEW_VALUES and sum(codes) > 0.9 * len(codes)

@@ -1,0 +1,160 @@
+"""What the names of files and folders say about which images belong together."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from metaderm.data.folders import stem
+from metaderm.data.groups import equal_pairs
+from metaderm.data.names import counted, folded, name_words
+from metaderm.data.options import DataOptions
+from metaderm.data.sources.columns import PARTS
+from metaderm.data.sources.grouping import Clue, joins_too_many, patient_rows
+from metaderm.errors import MetadermError
+
+MAX_FOLDER_IMAGES = 50  # folders that hold more, on average, are not taken for patients
+
+# These match `name_words`, in which `Patient12_visit2` is `patient 12 visit 2`.
+_NUMBERED = r"(?: ?(?:id|no|nr|number))? ((?:[a-z]{1,2} )?\d+)\b"
+_PATIENT = re.compile(rf".*\b(?:patient|subject|participant|person|pat|subj|pid|mrn){_NUMBERED}")
+_MAYBE = [
+    *(re.compile(rf".*\b({word} \d+)\b") for word in ("pt", "p", "sub", "id", "case")),
+    re.compile(r"(.*\blesion \d+)\b"),  # lesions are often counted within what comes before
+]
+# These match the name as it is.
+_CODED_PATIENT = re.compile(
+    r".*(?:patient|subject)[ _-]((?=\d*[a-f])[0-9a-f]{6,}|[a-z]+)(?![a-z0-9])", re.IGNORECASE
+)
+_CHANGE = (
+    r"aug(?:mented|mentation)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|zoom(?:ed)?|copy"
+)
+_AUGMENTED = re.compile(
+    r"[_.](?:jpe?g|png|bmp|tiff?|webp)(?=\.rf\.)|\.rf\.\w+$"  # Roboflow
+    r"|^.*_original_|\.[a-z]{3,4}_[0-9a-f-]{36}$"  # Augmentor
+    rf"|[ _-]+(?:{_CHANGE})(?![a-z]).*|^aug(?:mented)?\d*[_-]",
+    re.IGNORECASE,
+)
+
+
+def name_clues(
+    images: Sequence[str],
+    labels: Sequence[str],
+    options: DataOptions,
+    trusted: Sequence[Clue],
+    notes: list[str],
+) -> list[Clue]:
+    """The clues in these paths, by --group-pattern or else by the usual ways to name files."""
+    pattern = options.group_pattern
+    if pattern and pattern.lower() == "none":
+        return []
+    clues = [_by_pattern(images, pattern)] if pattern else _named_patients(images, trusted)
+    guesses = [("the names of augmented images", _originals(images, labels))]
+    if not (pattern or options.group_column):
+        guesses += _possible_patients(images, labels, patient_rows([*trusted, *clues], len(images)))
+    for origin, cells in guesses:
+        clue = Clue(origin, _within_class(cells, labels), kind="")
+        if _repeats(clue.ids) and not joins_too_many(clue, [*trusted, *clues]):
+            clues.append(clue)
+    for clue in clues:
+        first = np.flatnonzero(clue.ids != "")[0]
+        notes.append(
+            f"Groups are joined by {clue.origin}, in {counted(int((clue.ids != '').sum()), 'image')}: "
+            f"{images[first]} has {clue.cells[first]!r}."
+            + ("" if pattern else " If that is wrong, give --group-pattern a pattern, or none.")
+        )
+    return clues
+
+
+def _by_pattern(images: Sequence[str], pattern: str) -> Clue:
+    try:
+        search = re.compile(pattern, re.IGNORECASE).search
+    except re.error as error:
+        raise MetadermError(f"--group-pattern is not a regular expression: {error}.") from error
+    matches = map(search, images)
+    clue = Clue(
+        "--group-pattern", [" ".join(filter(None, m.groups() or [m[0]])) if m else "" for m in matches]
+    )
+    if not clue.ids.any():
+        raise MetadermError(f"--group-pattern finds no id in any image's path, such as {images[0]}.")
+    return clue
+
+
+def _named_patients(images: Sequence[str], trusted: Sequence[Clue]) -> list[Clue]:
+    numbers = [_found(_PATIENT, name_words(image)) for image in images]
+    codes = [_found(_CODED_PATIENT, image) for image in images]
+    origin = "the patients in the names"
+    # A code such as 3fa9c2 is more than its first digits, but the word in patient_photos is nobody.
+    for cells in (
+        [
+            code if re.search(r"\d", code) else number or code
+            for number, code in zip(numbers, codes, strict=True)
+        ],
+        numbers,
+    ):
+        if (clue := Clue(origin, cells)).ids.any() and not joins_too_many(clue, trusted):
+            return [clue]
+    if any(numbers) and patient_rows(trusted, len(images)).mean() <= 0.5:
+        example = next(image for image, number in zip(images, numbers, strict=True) if number)
+        raise MetadermError(
+            f"Names such as {example} may say who the patient is, but it is unclear which part is the id. "
+            r"Mark it as in --group-pattern 'patient_(\d+-\d+)', or add --group-pattern none."
+        )
+    return []
+
+
+def _originals(images: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """The name of the photograph, for each image that was augmented or was made by augmenting."""
+    stems = [stem(image) for image in images]
+    originals, present = [_AUGMENTED.sub("", name) for name in stems], set(stems)
+    changed = {
+        original
+        for original, name, label in zip(originals, stems, labels, strict=True)
+        if original != name
+        # In nevus_crop_7, what remains names no photograph.
+        and (
+            ".rf." in name
+            or original in present
+            or (re.search(r"\d", original) and folded(original) != folded(label))
+        )
+    }
+    return [name if name in changed else "" for name in originals]
+
+
+def _possible_patients(
+    images: Sequence[str], labels: Sequence[str], known: np.ndarray
+) -> Iterator[tuple[str, list[str]]]:
+    if not known.all():
+        # A class may itself be called p53.
+        names = [
+            name_words(f"/{image}".replace(f"/{label}/", "/"))
+            for image, label in zip(images, labels, strict=True)
+        ]
+        for pattern in _MAYBE:
+            if _repeats(cells := [_found(pattern, name) for name in names]):
+                yield "the numbers in the names", cells
+                break
+    if known.mean() <= 0.5:
+        not_patients = {*map(folded, set(labels)), *PARTS}
+        folders = [image.rpartition("/")[0].rpartition("/")[2] for image in images]
+        kept = {folder for folder in set(folders) if folded(folder) not in not_patients}
+        if len(kept) > max(2 * len(set(labels)), len(images) / MAX_FOLDER_IMAGES):
+            yield "the images' folders", [folder if folder in kept else "" for folder in folders]
+
+
+def _repeats(cells: Sequence[str] | np.ndarray) -> bool:
+    return len(equal_pairs(cells)) > 0
+
+
+def _found(pattern: re.Pattern[str], text: str) -> str:
+    return match[1] if (match := pattern.match(text)) else ""
+
+
+def _within_class(cells: list[str], labels: Sequence[str]) -> list[str]:
+    """Where every class counts from the start again, case 1 of one class is not case 1 of another."""
+    rows = pd.DataFrame({"cell": cells, "label": labels})
+    classes = rows[rows["cell"] != ""].groupby("cell")["label"].transform("nunique")
+    if not (classes.max() == len(set(labels)) and (classes > 1).mean() > 0.5):
+        return cells
+    return [cell and f"{label}/{cell}" for cell, label in zip(cells, labels, strict=True)]
