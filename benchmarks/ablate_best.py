@@ -8,19 +8,19 @@ table of embeddings under `--split validation`. No tail image is read by a netwo
 
 import argparse
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import metaderm
 from metaderm.learners.best import Best
 from metaderm.reports.tables import aligned
-from metaderm.runs.embed import embed_dataset
+from metaderm.runs.embed import embed_dataset, new_encoder
+from metaderm.runs.method import resolve_body
 
 PER_CLASS = {"isic2018": 80, "fitzpatrick17k": 28}
-# Columns of the `unit-layers` embedding: colour, three maps of each network, then their outputs.
-EDGES = np.cumsum([0, 3, 192, 384, 768, 384, 384, 384, 768, 384])
+# Parts of the `unit-layers` embedding: colour, three maps of each network, then their outputs.
 CONVNEXT, DINOV2, OUTPUTS = (0, 1, 2, 3, 7), (0, 4, 5, 6, 8), (7, 8)
 EVERYTHING = range(9)
 # Learner, views, parts of the embedding, settings.
@@ -45,19 +45,27 @@ def head_sample(name: str, folder: str) -> metaderm.Dataset:
     dataset = metaderm.load_dataset(name, folder)
     head = dataset.table[dataset.table["label"].isin(dataset.head)].sample(frac=1, random_state=0)
     rows = np.sort(head.drop_duplicates("group").groupby("label").head(PER_CLASS[name]).index)
-    table = dataset.table.iloc[rows].reset_index(drop=True)
-    return replace(dataset, table=table, pictures=dataset.pictures.take(rows), mask_origins=())
+    return dataset.take(rows)
 
 
-def ablate(dataset: metaderm.Dataset, scratch: Path) -> list[list[metaderm.Record]]:
-    results = []
+def part_edges(size: int) -> np.ndarray:
+    """Where each part's columns begin. A network's output is as wide as its deepest map."""
+    encoder = new_encoder(resolve_body(Best.backbone, [Best.backbone_settings, {"size": size}]))
+    widths = [maps.shape[1] for maps in encoder.layers(torch.zeros(1, 3, size, size))[:-1]]
+    return np.cumsum([0, 3, *widths, widths[2], widths[5]])
+
+
+def ablate(dataset: metaderm.Dataset, scratch: Path, size: int, episodes: int) -> list[list[metaderm.Record]]:
+    results, edges = [], part_edges(size)
     for learner, views, parts, settings in VARIANTS.values():
-        embeddings = embed_dataset(dataset, Best.backbone, **{**Best.backbone_settings, "views": views})
-        columns = np.concatenate([np.arange(EDGES[part], EDGES[part + 1]) for part in parts])
+        embeddings = embed_dataset(
+            dataset, Best.backbone, **{**Best.backbone_settings, "views": views, "size": size}
+        )
+        columns = np.concatenate([np.arange(edges[part], edges[part + 1]) for part in parts])
         file = scratch / f"{len(results)}.npz"
         np.savez(file, image=dataset.table["image"].to_numpy(str), embedding=embeddings[:, columns])
         records = metaderm.bench(
-            dataset, learner=learner, backbone=f"table:{file}", split="validation", episodes=1200,
+            dataset, learner=learner, backbone=f"table:{file}", split="validation", episodes=episodes,
             settings=settings, out=scratch,
         )  # fmt: skip
         results.append(records[:3])
@@ -67,10 +75,14 @@ def ablate(dataset: metaderm.Dataset, scratch: Path) -> list[list[metaderm.Recor
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs=2, metavar="FOLDER")
-    columns = []
-    for name, folder in zip(PER_CLASS, parser.parse_args().folders, strict=True):
+    parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--episodes", type=int, default=1200)
+    arguments, columns = parser.parse_args(), []
+    for name, folder in zip(PER_CLASS, arguments.folders, strict=True):
         with tempfile.TemporaryDirectory() as scratch:
-            columns.append(ablate(head_sample(name, folder), Path(scratch)))
+            columns.append(
+                ablate(head_sample(name, folder), Path(scratch), arguments.size, arguments.episodes)
+            )
     rows = [["2-way, 1, 3 and 5 shots", *PER_CLASS, "mean", "worst calibration error"]]
     for name, *by_dataset in zip(VARIANTS, *columns, strict=True):
         records = [record for own in by_dataset for record in own]

@@ -86,7 +86,7 @@ def rule(path: Path) -> None:
     raise SystemExit(not right.all())
 
 
-def paired_tasks(seed: int, divisions: list[int], count: int = 3000, side: int = 32) -> Dataset:
+def paired_tasks(seed: int, divisions: list[int], count: int, side: int = 32) -> Dataset:
     """Noisy images with two independent factors, each of which two tasks divide in different ways."""
     rng = np.random.default_rng(seed)
     angle, hue = rng.uniform(0, 1, (2, count, 1, 1))
@@ -107,7 +107,7 @@ def paired_tasks(seed: int, divisions: list[int], count: int = 3000, side: int =
     return replace(dataset, table=dataset.table.assign(**labels))
 
 
-def gates(seeds: list[int], divisions: list[int], settings: dict) -> None:
+def gates(seeds: list[int], divisions: list[int], images: int, settings: dict) -> None:
     names = [f"{factor}_{classes}" for factor in ("angle", "hue") for classes in divisions]
     family = np.arange(4) // 2
     unrelated = family[:, None] != family
@@ -116,7 +116,7 @@ def gates(seeds: list[int], divisions: list[int], settings: dict) -> None:
     # Turning or recolouring an image would change its labels.
     chosen |= {"rotation": 0, "scale": 0, "shift": 0, "flip": False, "jitter": 0} | settings
     for seed in seeds:
-        dataset = paired_tasks(seed, divisions)
+        dataset = paired_tasks(seed, divisions, images)
         with tempfile.TemporaryDirectory() as out:
             study = train_checklist(dataset, tasks=names, settings=chosen, seed=seed, out=out)
         maps = np.array([own.values for own in study.exhibits if isinstance(own, HeatMap)])
@@ -143,6 +143,7 @@ def main() -> None:
     sharing = commands.add_parser("gates")
     sharing.add_argument("--seeds", type=int, nargs="+", default=list(range(8)))
     sharing.add_argument("--classes", type=int, nargs=2, default=[7, 8], help="of a factor's two tasks")
+    sharing.add_argument("--images", type=int, default=3000)
     sharing.add_argument("--set", action="append", metavar="NAME=VALUE")
     arguments = parser.parse_args()
     if arguments.command == "speed":
@@ -150,7 +151,7 @@ def main() -> None:
     elif arguments.command == "rule":
         rule(arguments.meta)
     else:
-        gates(arguments.seeds, arguments.classes, dict(single(arguments.set)))
+        gates(arguments.seeds, arguments.classes, arguments.images, dict(single(arguments.set)))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ in a notebook. Trainings use the `quick` preset, so that they hide no work that 
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
@@ -17,21 +18,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from large_dataset import SIZE, write_dataset
+from large_dataset import CLASSES, SIZE, write_dataset
 from measure import run_command, run_python
 from PIL import Image
 
 from metaderm.reports.tables import aligned
+from metaderm.runs.settings import single
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
 DATA, CUSTOM = "--dataset custom --data ../data", "'custom', '../data'"
 RUN = "--model runs --data ../data"
-# Each job's command and its call. {fifth} is a fifth of the number of images.
+# Each job's command and its call. {fifth} is a fifth of the number of images; the other blanks take --set.
 JOBS = {
     "data check": (f"data check {DATA}", f"check_dataset({CUSTOM})"),
     "bench": (
-        f"bench {DATA} --learner protonet --preset quick --episodes {{fifth}}",
-        f"bench({CUSTOM}, learner='protonet', preset='quick', episodes={{fifth}})",
+        f"bench {DATA} --learner protonet --preset quick {{options}} --episodes {{fifth}}",
+        f"bench({CUSTOM}, learner='protonet', preset='quick', settings={{settings}}, episodes={{fifth}})",
     ),
     "episodes": (
         f"episodes {DATA} --episodes {{fifth}} --out suite.csv",
@@ -56,16 +58,16 @@ JOBS = {
         "Classifier('runs').fit('../support').classify('../data')",
     ),
     "train taxonomy": (
-        f"train taxonomy {DATA} --preset quick --out tree",
-        f"train_taxonomy({CUSTOM}, preset='quick', out='tree')",
+        f"train taxonomy {DATA} --preset quick {{options}} --out tree",
+        f"train_taxonomy({CUSTOM}, preset='quick', settings={{settings}}, out='tree')",
     ),
     "train checklist": (
-        f"train checklist {DATA} --preset quick --out x",
-        f"train_checklist({CUSTOM}, preset='quick', out='x')",
+        f"train checklist {DATA} --preset quick {{options}} --out x",
+        f"train_checklist({CUSTOM}, preset='quick', settings={{settings}}, out='x')",
     ),
     "train segmenter": (
-        f"train segmenter {DATA} --preset quick --out x",
-        f"train_segmenter({CUSTOM}, preset='quick', out='x')",
+        f"train segmenter {DATA} --preset quick {{options}} --out x",
+        f"train_segmenter({CUSTOM}, preset='quick', settings={{settings}}, out='x')",
     ),
     "audit skin-tone": (
         f"audit skin-tone {RUN} --out x",
@@ -88,9 +90,9 @@ JOBS = {
 TIMED = "import time, torch, metaderm; t = time.perf_counter(); metaderm.{}; print(time.perf_counter() - t)"
 
 
-def write_inputs(root: Path, images: int) -> None:
+def write_inputs(root: Path, images: int, classes: int) -> None:
     """A dataset with masks, a support set, and a twentieth as many records as images."""
-    write_dataset(root / "data", images)
+    write_dataset(root / "data", images, classes)
     Image.fromarray(np.hypot(*np.mgrid[-1 : 1 : SIZE[1] * 1j, -1 : 1 : SIZE[0] * 1j]) < 0.5).save(
         root / "mask.png"
     )
@@ -110,12 +112,12 @@ def write_inputs(root: Path, images: int) -> None:
         (root / "records" / f"{number}.json").write_text(json.dumps(own | changes, separators=(",", ":")))
 
 
-def series(folder: Path, images: int, jobs: list[str], as_function: bool) -> list[str]:
-    folder.mkdir()
-    os.chdir(folder)
+def series(folder: Path, images: int, jobs: list[str], as_function: bool, changes: list[str]) -> list[str]:
     os.environ["METADERM_CACHE"], cells = str(folder / "cache"), []
+    options = shlex.join(word for change in changes for word in ("--set", change))
+    blanks = {"fifth": images // 5, "options": options, "settings": single(changes)}
     for name in jobs:
-        command, call = (text.format(fifth=images // 5) for text in JOBS[name])
+        command, call = (text.format(**blanks) for text in JOBS[name])
         if as_function:
             cells.append(f"{float(run_python('-c', TIMED.format(call))[0]):.1f}")
         else:
@@ -132,15 +134,20 @@ def series(folder: Path, images: int, jobs: list[str], as_function: bool) -> lis
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000)
+    parser.add_argument("--classes", type=int, default=CLASSES)
     parser.add_argument("--only", default=",".join(JOBS))
+    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="multiples of --images")
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE", default=[], help="for every training")
     arguments = parser.parse_args()
     jobs = arguments.only.split(",")
     columns = [["", *jobs]]
-    for images in (arguments.images, 10 * arguments.images):
+    for images in (scale * arguments.images for scale in arguments.scales):
         with tempfile.TemporaryDirectory() as scratch:
-            write_inputs(Path(scratch), images)
+            write_inputs(Path(scratch), images, arguments.classes)
             for title, as_function in (("command, s (GB)", False), ("function, s", True)):
-                cells = series(Path(scratch, title[0]), images, jobs, as_function)
+                (folder := Path(scratch, title[0])).mkdir()
+                with contextlib.chdir(folder):
+                    cells = series(folder, images, jobs, as_function, arguments.set)
                 columns.append([f"{images:,}: {title}", *cells])
     print(aligned(list(zip(*columns, strict=True))))
 

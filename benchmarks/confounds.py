@@ -14,6 +14,7 @@ import numpy as np
 
 import metaderm
 from metaderm.reports.tables import aligned
+from metaderm.runs.settings import single
 
 MIN_LESIONS = 10  # of a class in a source
 
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--learner", default="best")
     parser.add_argument("--out", default="runs/confounds")
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE")
     arguments = parser.parse_args()
     whole = metaderm.load_dataset("isic2018", arguments.folder)
     tails = {"all": whole} | {
@@ -43,7 +45,8 @@ def main() -> None:
     for source, dataset in tails.items():
         if len(dataset.tail) < 2:
             continue
-        records = metaderm.bench(dataset, learner=arguments.learner, out=arguments.out)[:3]
+        settings = single(arguments.set)
+        records = metaderm.bench(dataset, learner=arguments.learner, settings=settings, out=arguments.out)[:3]
         lesions = dataset.table.groupby("label")["group"].nunique()
         for (i, first), (j, second) in combinations(enumerate(records[0].per_class), 2):
             scores = [f"{100 * record.pair_accuracy[i][j]:.1f}" for record in records]

@@ -17,6 +17,7 @@ from metaderm.classifiers.folds import components
 from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.exhibits import Table, Value
 from metaderm.reports.tables import as_text
+from metaderm.runs.settings import single
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
 
 FINE = {"max_class_size": 200}
@@ -32,9 +33,9 @@ def answers(dataset, out, depth, settings):
     return true, summed.loc[dataset.table["image"]].to_numpy().argmax(1)
 
 
-def compared(dataset, out, groups, depth):
-    true, fine = answers(dataset, out, depth, FINE)
-    _, coarse = answers(dataset, out, depth, {"max_class_size": len(dataset) + 1, "levels": depth})
+def compared(dataset, out, groups, depth, settings):
+    true, fine = answers(dataset, out, depth, FINE | settings)
+    _, coarse = answers(dataset, out, depth, settings | {"max_class_size": len(dataset) + 1, "levels": depth})
     count = true.max() + 1
 
     def scores(rows):
@@ -54,10 +55,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data")
     parser.add_argument("--out", type=Path, default=Path("runs/fine"))
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE")
     arguments = parser.parse_args()
     dataset = metaderm.load_dataset("fitzpatrick17k", arguments.data)
     groups = components(dataset, "reshots")
-    rows = [row for depth in (1, 2) for row in compared(dataset, arguments.out, groups, depth)]
+    settings = single(arguments.set)
+    rows = [row for depth in (1, 2) for row in compared(dataset, arguments.out, groups, depth, settings)]
     columns = ["classes", "measure", "trained fine", "trained coarse", "difference"]
     print(as_text(Table(title=dataset.title, columns=columns, rows=rows)))
 

@@ -33,7 +33,7 @@ def gain(values):
     return Value.within(values.mean(), uncertainty(values).half_width, unit="points")
 
 
-def shared_lesions(dataset, record, out):
+def shared_lesions(dataset, record, out, episodes):
     """Images drawn at random against lesions kept apart, with the same model and 15 queries a class."""
     options = {
         "learner": record.learner,
@@ -41,7 +41,7 @@ def shared_lesions(dataset, record, out):
         "settings": record.settings,
         "out": out,
     }
-    options |= {"preset": record.preset, "seed": record.seed, "queries": 15, "episodes": 4000}
+    options |= {"preset": record.preset, "seed": record.seed, "queries": 15, "episodes": episodes}
     strict, imagewise = (
         metaderm.bench(dataset, protocol=name, **options)[:3] for name in ("strict", "imagewise")
     )
@@ -119,6 +119,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     parser.add_argument("--data")
     parser.add_argument("--episodes", type=int, default=60)
+    parser.add_argument("--lesion-episodes", type=int, default=4000, help="for the shared lesions")
     arguments = parser.parse_args()
     dataset, out = metaderm.load_dataset("isic2018", arguments.data), arguments.runs
     records = [metaderm.read_record(path) for path in (out / "records").glob("isic2018-*.json")]
@@ -135,7 +136,8 @@ def main() -> None:
         title="Leaks (reptile, 50 steps of Adam)", columns=["shots", "our adaptation", *VARIANTS], rows=rows
     )
     print(f"{dataset.title}. Percent; ± is the 95% interval over episodes.")
-    for table in (shared_lesions(dataset, first["protonet", 1], out), unbalanced_accuracy(records), leaked):
+    shared = shared_lesions(dataset, first["protonet", 1], out, arguments.lesion_episodes)
+    for table in (shared, unbalanced_accuracy(records), leaked):
         print(f"\n{as_text(table)}")
 
 

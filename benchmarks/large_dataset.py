@@ -33,10 +33,10 @@ def photograph(seed: int) -> Image.Image:
     return Image.fromarray((grey[..., None] * np.float32([1.1, 0.85, 0.75])).clip(0, 255).astype(np.uint8))
 
 
-def write_dataset(folder: Path, count: int) -> None:
+def write_dataset(folder: Path, count: int, classes: int) -> None:
     """Two images to a patient. One image in COPY_EVERY is a turned copy of another patient's."""
-    shares = 1 / np.arange(1, CLASSES + 1)
-    labels = np.random.default_rng(0).choice(CLASSES, count, p=shares / shares.sum())
+    shares = 1 / np.arange(1, classes + 1)
+    labels = np.random.default_rng(0).choice(classes, count, p=shares / shares.sum())
     lines = ["image,label,patient_id,age"]
     for number in range(count):
         copied = number % COPY_EVERY == COPY_EVERY - 1
@@ -62,10 +62,10 @@ def check(folder: Path, cache: Path) -> dict[str, float]:
     }
 
 
-def measure(count: int) -> dict[str, float]:
+def measure(count: int, classes: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         data, cache = Path(scratch, "data"), Path(scratch, "cache")
-        write_dataset(data, count)
+        write_dataset(data, count, classes)
         first, again = check(data, cache), check(data, cache)
     return first | {"seconds_again": again["seconds"], "true_groups": (count + 1) // 2 - count // COPY_EVERY}
 
@@ -75,9 +75,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--images", type=int, default=10_000, help="in the smaller dataset")
+    parser.add_argument("--classes", type=int, default=CLASSES)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    runs = [measure(arguments.images), measure(10 * arguments.images)]
+    runs = [measure(scale * arguments.images, arguments.classes) for scale in (1, 10)]
     ratio = round(runs[1]["seconds"] / runs[0]["seconds"], 1)
     if arguments.json:
         print(json.dumps({"runs": runs, "time_ratio": ratio}))

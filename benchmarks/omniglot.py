@@ -12,6 +12,7 @@ import numpy as np
 
 import metaderm
 from metaderm.reports.tables import aligned
+from metaderm.runs.settings import single
 
 # 1 and 5 shots, as the authors' repositories give them. Reptile's are inductive, after 100,000 steps.
 PUBLISHED = {"protonet": (98.8, 99.7), "reptile": (95.39, 98.90)}
@@ -46,10 +47,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
     parser.add_argument("--out", default="runs/omniglot")
+    parser.add_argument("--episodes", type=int, help="for every learner")
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="for every learner")
     arguments = parser.parse_args()
     dataset = omniglot(arguments.file)
     rows = [["5-way accuracy", "1 shot", "5 shots", "published", "episodes", "training"]]
     for name, (learner, settings, episodes) in RUNS.items():
+        episodes, settings = arguments.episodes or episodes, settings | single(arguments.set)
         one, five, *_ = metaderm.bench(
             dataset, learner=learner, backbone="plain", ways=5, shots=(1, 5), protocol="imagewise",
             episodes=episodes, settings=NETWORK | NO_AUGMENTATION | settings, out=arguments.out,

@@ -32,7 +32,7 @@ from metaderm.reports.tables import aligned
 from metaderm.runs.prepare import reference_rows
 
 BLANKS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (224, 172, 150), (110, 70, 50))
-SHOTS, DRAWS, QUERIES = (1, 5, 10, 25), 200, 10
+SHOTS, QUERIES = (1, 5, 10, 25), 10
 
 
 def x_rays(file: str, part: str, count: int, size: int) -> np.ndarray:
@@ -52,7 +52,7 @@ def thumbnails(pixels: np.ndarray) -> np.ndarray:
     return np.array([Image.fromarray(own).resize((16, 16), Image.Resampling.BOX) for own in pixels])
 
 
-def few_shot_trials(subject: FewShotSubject, most: int) -> Iterator[tuple[str, list[tuple]]]:
+def few_shot_trials(subject: FewShotSubject, most: int, draws: int) -> Iterator[tuple[str, list[tuple]]]:
     """Support sets of two tail classes, with queries from those classes' other groups."""
     dataset, rows, rng = subject.dataset, subject.episodes.folds[0].test, np.random.default_rng(0)
     rows = reference_rows(dataset, rows, most)
@@ -61,7 +61,7 @@ def few_shot_trials(subject: FewShotSubject, most: int) -> Iterator[tuple[str, l
     table = dataset.table.iloc[rows].reset_index(drop=True)
     for shots in SHOTS:
         trials = []
-        for _ in range(DRAWS):
+        for _ in range(draws):
             shuffled = table.iloc[rng.permutation(len(table))].drop_duplicates("group")
             pools = [own for own in shuffled.groupby("label").groups.values() if len(own) >= shots + QUERIES]
             if len(pools) < 2:
@@ -88,7 +88,9 @@ def whole_trials(subject: WholeSubject) -> Iterator[tuple[str, list[tuple]]]:
     )
 
 
-def flags(subject: FewShotSubject | WholeSubject, file: str, count: int, most: int) -> list[list[str]]:
+def flags(
+    subject: FewShotSubject | WholeSubject, file: str, count: int, most: int, draws: int
+) -> list[list[str]]:
     few_shot = isinstance(subject, FewShotSubject)
     own = FewShot(subject.saved) if few_shot else Whole(subject.classifier)
     strangers = [x_rays(file, "test", count, own.size), blanks(own.size)]
@@ -98,7 +100,7 @@ def flags(subject: FewShotSubject | WholeSubject, file: str, count: int, most: i
     lines = [
         ["", "false alarms", f"{count} X-rays", "by distance alone", "blank frames", "by distance alone"]
     ]
-    for title, trials in few_shot_trials(subject, most) if few_shot else whole_trials(subject):
+    for title, trials in few_shot_trials(subject, most, draws) if few_shot else whole_trials(subject):
         rates = []
         for reference, *queries in trials:
             threshold = reference.threshold
@@ -143,10 +145,11 @@ def main() -> None:
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--x-rays", type=int, default=40)
     parser.add_argument("--tail-images", type=int, default=1000, help="at most, for a few-shot run")
+    parser.add_argument("--draws", type=int, default=200, help="of a support set")
     arguments = parser.parse_args()
     job = {"flags": flags, "threshold": threshold, "speed": speed}[arguments.job]
     extras = () if job is speed else (arguments.paths.pop(0), arguments.x_rays)
-    extras += (arguments.tail_images,) * (job is flags)
+    extras += (arguments.tail_images, arguments.draws) * (job is flags)
     for model in arguments.paths:
         subject = open_subject(model)
         print(f"{subject.title}\n{aligned(job(subject, *extras))}\n", flush=True)

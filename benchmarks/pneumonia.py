@@ -68,9 +68,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--networks", type=int, default=len(NETWORKS), help="the first so many")
     arguments = parser.parse_args()
     dataset = metaderm.load_dataset("medmnist", arguments.file)
-    accuracy = np.array([list(grids(dataset, *network, arguments.steps)) for network in NETWORKS])
+    networks = NETWORKS[: arguments.networks]
+    accuracy = np.array([list(grids(dataset, *network, arguments.steps)) for network in networks])
     rows = []
     for place, name in enumerate(CASES):
         row = [name]
@@ -82,7 +84,7 @@ def main() -> None:
                 )
             )
         rows.append([*row, int((accuracy[:, place, 1, 1] > accuracy[:, place, 0, 1]).sum())])
-    title = f"{dataset.title}: balanced accuracy; ± is the 95% interval over the ten networks"
+    title = f"{dataset.title}: balanced accuracy; ± is the 95% interval over {len(networks)} networks"
     print(
         as_text(Table(title=title, columns=["perturbation", *SUMMARY, "networks helped by 20%"], rows=rows))
     )
