@@ -15,7 +15,7 @@ from metaderm.data.names import some
 from metaderm.data.options import DataOptions
 from metaderm.data.pictures import STANDARD_SIZE, Pictures
 from metaderm.data.selection import select
-from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source, identified
 from metaderm.data.split import split_classes
 from metaderm.errors import MetadermError
 
@@ -54,7 +54,7 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         caveats.append("copies joined" if options.copies == "join" else "copies not joined")
 
     split = split_classes(source, set(table["label"]), options)
-    has_id = table["id"].isin(ids["id"])
+    has_id = table["id"].isin(identified(ids))
     if NO_GROUP_IDS in caveats and has_id.mean() > 0.5:
         caveats.remove(NO_GROUP_IDS)
         if has_id[table["label"].isin(split.tail)].mean() <= 0.5:

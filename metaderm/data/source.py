@@ -23,6 +23,11 @@ def id_table(images: Sequence[str] = (), kinds: Sequence[tuple[str, np.ndarray]]
     return pd.DataFrame(rows, columns=["id", "kind", "value"], dtype=object)
 
 
+def identified(ids: pd.DataFrame) -> set[str]:
+    """The images that have a real id. One without a `kind` was only guessed from a name."""
+    return set(ids["id"][ids["kind"] != ""])
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """`table` has `id`, `image`, `label` and ORIGIN, and may have `group`, `part`, MASK and attributes.

@@ -267,3 +267,14 @@ def test_training_leaves_out_the_tails_patients_in_any_spelling(tmp_path, headin
     train = write(tmp_path / "training", names, label=list("ababab"), **{heading: ids})
     both = load_dataset("custom", test, train_on="custom", train_data=train, head="a,b")
     assert both.table["image"][2:].tolist() == [f"train:{name}" for name in names[2:]]
+
+
+@pytest.mark.parametrize("name", ["patient{p}_{v}.png", "case{p}_{v}.png", "{p}_jpg.rf.{v}.png"])
+def test_training_leaves_out_the_tails_patients_by_their_names(tmp_path, name):
+    def folders(place, patients, views):
+        return write(place, [f"{label}/" + name.format(p=p, v=v) for label, p in patients for v in views])
+
+    test = folders(tmp_path / "test", zip("xy", (7, 8), strict=True), "12")
+    train = folders(tmp_path / "training", zip("aab", (7, 9, 10), strict=True), "34")
+    both = load_dataset("custom", test, train_on="custom", train_data=train, head="a,b")
+    assert both.table["label"].value_counts().to_dict() == dict.fromkeys("abxy", 2)

@@ -10,7 +10,7 @@ import pandas as pd
 from metaderm.data.groups import components, equal_pairs, joined
 from metaderm.data.ids import matched_ids, respellings
 from metaderm.data.names import counted, some
-from metaderm.data.source import PATIENT, id_table
+from metaderm.data.source import PATIENT, id_table, identified
 
 # A clue is no id if it would merge more than this share of the groups into one, and more than a few.
 WIDE_SHARE, FEW_PATIENTS, FEW_IMAGES = 0.25, 3, 20
@@ -54,16 +54,16 @@ def joins_too_many(clue: Clue, trusted: Sequence[Clue]) -> bool:
 def grouped(
     images: Sequence[str], clues: Sequence[Clue], notes: list[str]
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each image's group [N], which every clue joins, and the table of the real ids."""
+    """Each image's group [N], which every clue joins, and the table of ids."""
     names = np.array(images, dtype=object)
     for position, clue in reversed(list(enumerate(clues))):
         if clue.kind:  # patient 7 and lesion 7 must not get one name
             names = np.where(clue.ids != "", (f"{clue.origin}: " if position else "") + clue.ids, names)
     for clue in clues:
         notes += spelling_notes(clue)
-    ids = id_table(images, [(clue.kind, clue.ids) for clue in clues if clue.kind])
-    if len(ids) and (lacking := len(set(images).difference(ids["id"]))):
-        notes.append(f"No id for {counted(lacking, 'image')}; each counts as a patient of its own.")
+    ids = id_table(images, [(clue.kind, clue.ids) for clue in clues])
+    if 0 < (lacking := len(set(images) - identified(ids))) < len(set(images)):
+        notes.append(f"No id for {counted(lacking, 'image')}; each may be taken for a patient of its own.")
     sets = sets_of(clues, len(images))
     if len(clues) > 1 and (largest := np.bincount(sets).max()) > max(FEW_IMAGES, len(images) / 2):
         notes.append(
