@@ -1,11 +1,14 @@
-"""Any attribute of a dataset as a few named bins."""
+"""Any attribute of a dataset as a few named bins, whose names are safe to share."""
 
+import math
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from metaderm.audits.rare_values import FEW_GROUPS, RARE, group_counts, unnamable, years_for_dates
 from metaderm.audits.skin_tone.tones import column_types, tone_order, type_columns
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import UNKNOWN, folded
@@ -13,11 +16,9 @@ from metaderm.errors import MetadermError, unknown
 
 ITA = "ita"  # stands for the estimated tone among the attributes
 MAX_EXACT_NUMBERS = 10  # more distinct numbers than this are binned
-MAX_NAMED_THIN = 12  # with more values than this, no thin one is named
-# Any other text that few patients share may identify them.
-HARMLESS = r"(?i)[-+.\d]+( to [-+.\d]+)?|[IV]+|[mf]|(fe)?male|yes|no|true|false|train|validation|test"
 MAX_BINS = 60
-RARE = "rare values"
+YEARS = (1900, 2100)
+# Without patient ids a patient may be many groups, so the data alone cannot show that a name is one person's.
 IDENTIFIER = re.compile(
     r"(patient|subject|person|case|lesion|record)(id|no|num|number|name)?|pt(id|no)|mrn|(sur)?name"
 )
@@ -35,12 +36,16 @@ class Bins:
 
     @property
     def order(self) -> list[str]:
-        return sorted(tone_order(self.names), key=lambda name: bool(self.unnamed) and name == RARE)
+        def place(name: str) -> int:
+            return -1 if re.match(r"under -?\d", name) else bool(self.unnamed) and name == RARE
+
+        return sorted(tone_order(self.names), key=place)
 
 
 def attribute_named(dataset: Dataset, name: str) -> str:
-    """The dataset's own spelling. `tone` means ITA unless the dataset has such a column."""
-    known = {"tone": ITA} | {folded(own): own for own in ("part", *dataset.attributes)} | {ITA: ITA}
+    """The dataset's own spelling. `tone` means its recorded tone if it has one, and otherwise ITA."""
+    known = {"tone": next(iter(type_columns(dataset)), ITA)}
+    known |= {folded(column): column for column in ("part", *dataset.attributes)} | {ITA: ITA}
     if folded(name) not in known:
         raise unknown(f"attribute of {dataset.name}", name, [*dataset.attributes, ITA])
     if IDENTIFIER.fullmatch(re.sub(r"\W", "", folded(name))):
@@ -48,27 +53,52 @@ def attribute_named(dataset: Dataset, name: str) -> str:
     return known[folded(name)]
 
 
-def _ranges(numbers: pd.Series, count: int) -> pd.Series:
-    """About equally full bins, each named by its smallest and largest number."""
-    parts = numbers.groupby(pd.qcut(numbers, count, labels=False, duplicates="drop"))
-    names = {part: f"{own.min():g} to {own.max():g}" for part, own in parts}
-    return parts.transform(lambda own: pd.Series(names[own.name], own.index)).fillna("")
+def _round_cuts(numbers: pd.Series, count: int) -> list[float]:
+    """Round numbers near those that would cut these into `count` equally full ranges."""
+    spread = float(numbers.quantile(0.9) - numbers.quantile(0.1) or numbers.max() - numbers.min())
+    step = max(digit * 10.0 ** math.floor(math.log10(spread / count / digit / 1.5)) for digit in (1, 5))
+    even = numbers.quantile(np.arange(1, count) / count)
+    if numbers.between(*YEARS).all():
+        return sorted({round(cut / max(step, 5)) * max(step, 5) for cut in even})
+    cuts = {float(f"{round(cut / step) * step:.2g}") for cut in even}
+    # Even a round number may be somebody's hospital number.
+    return sorted(cut for cut in cuts if abs(cut) < 1000 or not (numbers == cut).any())
+
+
+def _ranges(numbers: pd.Series, groups: pd.Series, count: int) -> pd.Series | None:
+    """Each number's range, or None if no two ranges would hold enough groups. The outer ends stay open."""
+    cuts: list[float] = []
+    for cut in _round_cuts(numbers, count):
+        below = numbers.between(cuts[-1] if cuts else -np.inf, cut, "left")
+        if min(groups[below].nunique(), groups[numbers >= cut].nunique()) >= FEW_GROUPS:
+            cuts.append(cut)
+    if not cuts:
+        return None
+    ends = [np.format_float_positional(float(cut), trim="-") for cut in cuts]
+    inner = [f"{low} to under {high}" for low, high in pairwise(ends)]
+    names = np.array([f"under {ends[0]}", *inner, f"{ends[-1]} and over"])
+    return pd.Series(names[np.searchsorted(cuts, numbers, "right")], numbers.index)
 
 
 def attribute_bins(dataset: Dataset, rows: np.ndarray, attribute: str, ranges: int, min_groups: int) -> Bins:
-    cells = dataset.table[attribute].iloc[rows].reset_index(drop=True)
-    cells = cells.mask(cells.str.lower().isin(UNKNOWN), "")
-    numbers = pd.to_numeric(cells, errors="coerce").replace([np.inf, -np.inf], np.nan)
+    """Dates count as their years, many numbers become ranges, and values of few groups are pooled as RARE."""
+    groups = pd.Series(dataset.table["group"].to_numpy()[rows])
     if attribute in type_columns(dataset):
         cells = pd.Series(column_types(dataset, attribute)[rows])
-    elif numbers.nunique() > MAX_EXACT_NUMBERS and numbers.notna().sum() > 0.9 * (cells != "").sum():
-        cells = _ranges(numbers, ranges).where(numbers.notna(), cells)  # text such as "90+" keeps its own bin
-    groups = pd.Series(dataset.table["group"].to_numpy()[rows])
-    sizes = groups[cells != ""].groupby(cells).nunique()
-    if (sizes >= min_groups).sum() > MAX_BINS:
+    else:
+        cells = dataset.table[attribute].iloc[rows].reset_index(drop=True)
+        cells = years_for_dates(cells.mask(cells.str.lower().isin(UNKNOWN), ""))
+    numbers = pd.to_numeric(cells, errors="coerce").replace([np.inf, -np.inf], np.nan).dropna()
+    ranged = None
+    if numbers.nunique() > MAX_EXACT_NUMBERS and len(numbers) > 0.9 * (cells != "").sum():
+        ranged = _ranges(numbers, groups[numbers.index], ranges)
+    if ranged is not None:
+        cells = cells.astype(object)
+        cells[ranged.index] = ranged  # text such as "90+" keeps its own bin
+    sizes = group_counts(cells, groups)
+    hidden = unnamable(sizes, min_groups).difference([] if ranged is None else ranged.unique())
+    if (sizes.drop(hidden) >= min_groups).sum() > MAX_BINS:
         raise MetadermError(
             f"{attribute} has {len(sizes):,} values, and a breakdown takes at most {MAX_BINS}."
         )
-    harmless = sizes.index.astype(str).str.fullmatch(HARMLESS) | (attribute in type_columns(dataset))
-    thin = sizes.index[(sizes < min_groups) & ~(harmless & (len(sizes) <= MAX_NAMED_THIN))]
-    return Bins(attribute, np.array(cells.mask(cells.isin(thin), RARE), str), len(thin))
+    return Bins(attribute, np.array(cells.mask(cells.isin(hidden), RARE), str), len(hidden))

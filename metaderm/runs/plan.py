@@ -10,7 +10,7 @@ from metaderm.episodes.sampler import Sampling
 from metaderm.runs.job import Job
 from metaderm.runs.method import Method, resolve_method
 from metaderm.runs.prepare import Preparation
-from metaderm.runs.settings import paths, preset_settings
+from metaderm.runs.settings import flatten, names_file, preset_settings
 from metaderm.runs.trial import Trial
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
@@ -44,7 +44,9 @@ class Plan:
     def variant(self) -> str:
         """The variant's name, with the hash of a file in place of its path."""
         name = self.job.variant
-        for setting, path in (paths(self.method.backbone) | paths(self.method.learner)).items():
+        values = flatten(self.method.backbone) | flatten(self.method.learner)
+        for setting in (setting for setting in values if names_file(values[setting])):
+            path = Path(str(values[setting]))
             hidden = f"{setting}={file_hash(path)[:8] if path.is_file() else 'FILE'}"
             name = re.sub(rf"\b{setting}=.*?(?= [\w.]+=|$)", hidden, name)
         return name

@@ -11,7 +11,7 @@ from metaderm.data.load import load_dataset
 from metaderm.data.names import comma_text, some
 from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
-from metaderm.runs.settings import Settings, assignment
+from metaderm.runs.settings import Settings, assignment, names_file
 
 PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
 
@@ -61,7 +61,7 @@ def recorded_command(
     for name, value in (settings or {}).items():
         parts += [
             "--set",
-            assignment(name, "FILE" if isinstance(value, Path) or name == "weights" else value),
+            assignment(name, "FILE" if names_file(value) or name.rpartition(".")[2] == "weights" else value),
         ]
     return shlex.join(parts)
 

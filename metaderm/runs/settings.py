@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from os.path import lexists
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -85,9 +86,24 @@ def paths(component: Any) -> dict[str, Path]:
     return found
 
 
+def names_file(value: Any) -> bool:
+    """Whether a setting is or holds a path. A plug-in may declare one as text, so text is judged too."""
+    if isinstance(value, list | tuple | Mapping):
+        return any(map(names_file, value.values() if isinstance(value, Mapping) else value))
+    if not isinstance(value, str):
+        return isinstance(value, Path)
+    # A bare word such as "raw" is a choice, even where a folder has that name.
+    return bool(
+        re.match(r"[~.]*[/\\]|[A-Za-z]:[/\\]", value) or (re.search(r"[./\\]", value) and lexists(value))
+    )
+
+
 def shareable(component: Any) -> dict[str, Any]:
     """Its settings for a record, which names no files."""
-    return flatten(component) | dict.fromkeys(paths(component), "FILE")
+    values = flatten(component)
+    return values | dict.fromkeys(
+        [*paths(component), *(name for name in values if names_file(values[name]))], "FILE"
+    )
 
 
 def configure(component: Component, values: Settings) -> Component:

@@ -187,7 +187,13 @@ def test_numbers_become_ranges_and_rare_values_are_not_named(table_dataset):
     dataset.table["age"] = [*map(str, range(3, 123, 3)), ""]
     dataset.table["seen by"] = ["clinic"] * 20 + [f"Ann Smith {row}" for row in range(21)]
     ages = attribute_colours(dataset, rows, "age")
-    assert list(ages.categories) == ["3 to 30", "33 to 60", "63 to 90", "93 to 120", "(missing)"]
+    assert list(ages.categories) == [
+        "under 30",
+        "30 to under 60",
+        "60 to under 90",
+        "90 and over",
+        "(missing)",
+    ]
     assert list(attribute_colours(dataset, rows, "seen by")) == ["clinic"] * 20 + ["rare values"] * 21
     many = colour_names(Bins("class", np.array([f"c{row}" for row in rows])))
     assert many.value_counts().tolist() == [1] * 30 + [11]

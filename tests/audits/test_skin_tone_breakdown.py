@@ -84,7 +84,8 @@ def test_numbers_are_binned_and_rare_values_go_unnamed(table_dataset):
     dataset.table["age"] = [*map(str, range(100)), "", "unknown"]
     dataset.table["ward"] = ["east"] * 60 + [f"patient {number}" for number in range(42)]
     ages = attribute_bins(dataset, rows, "age", 4, 20)
-    assert ages.order == ["0 to 24", "25 to 49", "50 to 74", "75 to 99"] and list(ages.names[-2:]) == ["", ""]
+    assert ages.order == ["under 20", "20 to under 50", "50 to under 70", "70 and over"]
+    assert list(ages.names[[19, 20, 100, 101]]) == ["under 20", "20 to under 50", "", ""]
     assert attribute_bins(dataset, rows, "ward", 4, 20).order == ["east", "rare values"]
     dataset.table["notes"] = ["none"] * 90 + ["seen by Dr Zyxwv"] * 6 + ["Female"] * 6
     assert attribute_bins(dataset, rows, "notes", 4, 20).order == ["Female", "none", "rare values"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from metaderm.audits.ood.cases import MIN_GROUPS, Case, make_case
@@ -14,6 +15,8 @@ from metaderm.audits.ood.detectors import Detectors, choose_scan
 from metaderm.audits.ood.exhibits import Results, Scores, control_table, group_table
 from metaderm.audits.ood.formats import QUALITY, alike, common_side, in_formats_of, reduced_side
 from metaderm.audits.ood.odin import Probe, Reading
+from metaderm.audits.rare_values import RARE, group_counts, unnamable
+from metaderm.audits.skin_tone.ita import TONES
 from metaderm.audits.skin_tone.tones import skin_tones, tone_order
 from metaderm.audits.subject import open_subject
 from metaderm.bounds import Positive, Share, Side
@@ -26,7 +29,7 @@ from metaderm.runs.settings import Settings, configured, shareable
 from metaderm.runs.study import Study, write_study
 from metaderm.store.keys import content_key
 
-REVISION = 1
+REVISION = 2
 MAX_ACTIVATION_BYTES = 256 << 20  # of the background, and of each reading of the test images
 STEP_IMAGES = 16  # of the background, on which ODIN's step is chosen
 
@@ -188,6 +191,7 @@ def _by_tone(results: Results, case: Case) -> list[Table]:
     tones, notes = [], []
     for title, own in (("Inliers", case.inliers), ("Anomalies", case.anomalies)):
         found, source = skin_tones(own, np.arange(len(own)))
-        tones.append(found)
+        sizes = group_counts(pd.Series(found), own.table["group"].reset_index(drop=True))
+        tones.append(np.where(np.isin(found, unnamable(sizes, MIN_GROUPS).difference(TONES)), RARE, found))
         notes.append(f"{title}: {source}; {(found == '').sum():,} have none.")
     return results.breakdown("skin tone", np.concatenate(tones), tone_order, notes)

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from metaderm.audits.attributes import RARE, Bins
+from metaderm.audits.attributes import Bins
+from metaderm.audits.rare_values import RARE
 from metaderm.audits.skin_tone.gap import gap_p_value
 from metaderm.audits.skin_tone.outcomes import Outcomes
 from metaderm.audits.skin_tone.tones import TOO_FEW

@@ -96,6 +96,8 @@ def train_taxonomy(
     keys.insert(0, fitted(np.arange(len(loaded)), "the final model")[0])
     values, exhibits = score_taxonomy(design, fine, design.fine_targets(loaded), groups)
     named = {"taxonomy": file, "backbone": body.backbone_name, "folds": count, "head_only": head_only}
+    shared = shareable(body.backbone) | shareable(recipe)
+    given = {name: shared[name] for name in settings or {}}  # only the backbone knows which of them are paths
     study = Study(
         title=f"Taxonomy classifier on {loaded.title}, {body.backbone_name}",
         exhibits=[*exhibits, _partition_table(design, loaded)],
@@ -105,10 +107,10 @@ def train_taxonomy(
         ],
         kind=design.kind,
         key=content_key(keys, loaded.caveats),
-        command=recorded_command("train taxonomy", words, settings, **named, preset=preset, seed=seed),
+        command=recorded_command("train taxonomy", words, given, **named, preset=preset, seed=seed),
         dataset=loaded.name,
         caveats=loaded.caveats,
-        settings=shareable(body.backbone) | shareable(recipe),
+        settings=shared,
         seed=seed,
         device=compute.kind,
         seconds=round(time.monotonic() - started, 1),
