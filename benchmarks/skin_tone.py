@@ -2,12 +2,14 @@
 
     python benchmarks/skin_tone.py scales DATA/isic2018
     python benchmarks/skin_tone.py errors DATA/isic2018 SEGMENTER
-    python benchmarks/skin_tone.py types DATA/fitzpatrick17k SEGMENTER
+    python benchmarks/skin_tone.py types DATA/fitzpatrick17k [SEGMENTER]
+    python benchmarks/skin_tone.py pairs DATA/milk10k
     python benchmarks/skin_tone.py gap [--trials 1000]
 
 `scales` checks the colour conversion, and reproduces Kinyanjui et al.'s distribution on 8-bit Lab.
 `errors` scores a segmenter without the audit's own filters, on both scales, and on larger masks.
 `types` compares ITA with recorded Fitzpatrick types, on the images that chose no setting.
+`pairs` compares the two photographs of each lesion, and each with the recorded tone, likewise.
 `gap` simulates the gap test's level and power, and the coverage of a bin's interval.
 """
 
@@ -107,16 +109,55 @@ def errors(folder: str, model: Path) -> None:
     print(f"Pixel accuracy on masks of {MASK_SIDE} px: {np.mean(right):.4f}")
 
 
-def types(folder: str, model: Path) -> None:
+def by_recorded_tone(colours: pd.DataFrame, recorded: np.ndarray) -> str:
+    shares = {"no tone": colours["tone"] == ""} | {
+        tone: colours["tone"] == tone for tone in ("dark", "very_lt")
+    }
+    table = (100 * pd.DataFrame(shares).groupby(recorded).mean()).add_suffix(" (%)")
+    by_tone = colours["ita"].groupby(recorded)
+    table = table.assign(images=by_tone.size(), median_ita=by_tone.median()).round(1)
+    reasons = (100 * colours["doubt"].replace("", "a tone").value_counts(normalize=True)).round(1)
+    return f"{table.to_string()}\nPercent of all: {reasons.to_dict()}"
+
+
+def opposed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first == "dark") & (second == "very_lt") | (first == "very_lt") & (second == "dark")
+
+
+def pairs(folder: str) -> None:
+    dataset = metaderm.load_dataset("milk10k", folder, modality="both", copies="ignore")
+    table = dataset.table.assign(row=np.arange(len(dataset)))
+    lesions = table.pivot(index="group", columns="modality", values="row").dropna().astype(int)
+    lesions = lesions[np.arange(len(lesions)) % 4 > 0]  # every fourth lesion served to choose settings
+    recorded = column_types(dataset, "skin_tone_class")[lesions["clinical"]]
+    print(f"{dataset.title}, {len(lesions):,} lesions")
+    kept, unchecked = [], []
+    for modality, rows in lesions.items():
+        colours = skin_colours(dataset, rows.to_numpy())
+        correlation = colours["ita"].corr(pd.to_numeric(pd.Series(recorded)), method="spearman")
+        print(f"\n{modality}: Spearman {correlation:.2f}\n{by_recorded_tone(colours, recorded)}")
+        kept.append(colours["tone"].to_numpy())
+        unchecked.append(tone_names(colours["measured_ita"].to_numpy()))
+    print()
+    for name, (first, second) in (("As measured", unchecked), ("The audit", kept)):
+        both = (first != "") & (second != "")
+        apart = abs(np.subtract(*(pd.Index(TONES).get_indexer(side[both]) for side in (first, second))))
+        print(
+            f"{name}: {both.sum():,} with two tones; {opposed(first, second).sum():,} dark and very_lt; "
+            f"{np.mean(apart == 0):.1%} alike, {np.mean(apart <= 1):.1%} within one tone"
+        )
+
+
+def types(folder: str, model: Path | None) -> None:
     dataset = metaderm.load_dataset("fitzpatrick17k", folder)
     rows = np.flatnonzero(np.arange(len(dataset)) % 4 > 0)  # every fourth image served to choose settings
     recorded, second = (column_types(dataset, name)[rows] for name in type_columns(dataset)[:2])
     print(dataset.title)
-    for outliner in (outliner_for(None), outliner_for(model)):
+    for outliner in map(outliner_for, dict.fromkeys([None, model])):
         colours = skin_colours(dataset, rows, outliner).assign(group=dataset.table["group"].to_numpy()[rows])
         exhibits = agreement(colours, Bins("fitzpatrick_scale", recorded), MIN_GROUPS)[1]
         print(sections_text([Section(title=f"Lesions from {outliner.name}", exhibits=exhibits)]))
-        print("Median ITA:", colours["ita"].groupby(recorded).median().round(1).reindex(TYPES).to_dict())
+        print(by_recorded_tone(colours, recorded))
     both = (recorded != "") & (second != "")
     apart = abs(np.subtract(*(pd.Index(TYPES).get_indexer(own[both]) for own in (recorded, second))))
     print(f"Its two annotations: {np.mean(apart == 0):.1%} alike, {np.mean(apart <= 1):.1%} within one")
@@ -164,13 +205,13 @@ def gap(trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, types, gap)}
+    parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, types, pairs, gap)}
     for check, own in parsers.items():
         own.set_defaults(check=check)
-    parsers[scales].add_argument("folder")
-    for check in (errors, types):
+    for check in (scales, errors, types, pairs):
         parsers[check].add_argument("folder")
-        parsers[check].add_argument("model", type=Path)
+    parsers[errors].add_argument("model", type=Path)
+    parsers[types].add_argument("model", type=Path, nargs="?")
     parsers[gap].add_argument("--trials", type=int, default=1000)
     arguments = vars(parser.parse_args())
     arguments.pop("check")(**arguments)

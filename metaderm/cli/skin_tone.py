@@ -36,7 +36,7 @@ def skin_tone(
     as_json: options.Json = False,
     reading: DataOptions,
 ) -> None:
-    """Estimate each image's skin tone (Kinyanjui et al.). With --model, find for whom it fails.
+    """Show recorded and estimated skin tones (Kinyanjui et al.). With --model, find for whom it fails.
 
     Example: metaderm audit skin-tone --dataset demo --out tones
     """

@@ -43,7 +43,7 @@ def cells_of(episodes: Episodes, groups: np.ndarray) -> Cells:
         pools = [pools[0] | pools[1]] * 2
 
     def shares(pool: np.ndarray) -> np.ndarray:
-        sizes = np.bincount(cell[pool], minlength=len(pairs)).clip(max=None if by_image else 1)
+        sizes = np.bincount(cell[pool], minlength=len(pairs)).clip(max=len(labels) if by_image else 1)
         return sizes / np.bincount(classes, sizes)[classes].clip(1)
 
     tested = np.unique(groups[episodes.tested])

@@ -6,12 +6,16 @@ from scipy import ndimage
 from skimage.color import rgb2lab
 from typer.testing import CliRunner
 
+from benchmarks import skin_tone as benchmark
 from metaderm import Dataset, MetadermError, audit_skin_tone, read_study, train_segmenter
+from metaderm.audits.skin_tone.colour import skin_colours
+from metaderm.audits.skin_tone.doubts import DIM, DISCOLOURED, FILLED
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene, _spread
 from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
 from metaderm.audits.skin_tone.tones import skin_tones, tone_order
 from metaderm.audits.skin_tone.train_segmenter import split_rows
 from metaderm.cli.main import app
+from metaderm.data.sources.milk10k import METADATA, SUPPLEMENT
 
 SKINS = [(246, 222, 205), (215, 170, 140), (160, 110, 75), (95, 62, 42), (58, 42, 34)]
 Y, X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]
@@ -72,6 +76,74 @@ def test_a_dark_limb_on_a_sheet_is_not_a_lesion_on_light_skin():
     image[abs(X) > 0.45] = 215, 218, 228
     scene = Scene.of(image)
     assert scene.measure(scene.threshold_lesion())[:2] == pytest.approx(true_colour(SKINS[3]), abs=0.3)
+
+
+def judged(*images, masks=None):
+    dataset = Dataset.from_arrays(list(images) * 4, list(np.repeat(list("abcd"), len(images))), masks=masks)
+    return skin_colours(dataset, np.arange(len(images)))
+
+
+@pytest.mark.parametrize("skin", [*SKINS[:2], (235, 235, 235), (222, 226, 232)])
+@pytest.mark.parametrize("reach", [1.02, 1.1, 1.2])
+def test_a_lesion_that_fills_the_frame_is_not_dark_skin(skin, reach):
+    image = np.where(
+        (reach > RADIUS)[..., None], photograph(SKINS[3], RADIUS < 0), photograph(skin, RADIUS < 0)
+    )
+    found = judged(image).iloc[0]
+    if skin[0] > skin[2]:  # with skin in the corners, that skin's tone is right too
+        assert found["doubt"] == FILLED or found["tone"] == judged(photograph(skin))["tone"][0]
+    elif reach < 1.1:  # a larger one on white cannot be told from a limb on a sheet
+        assert (found["doubt"], found["tone"]) == (FILLED, "")
+
+
+def test_a_true_mask_lets_the_corners_be_measured():
+    lesion = RADIUS < 1.15
+    assert judged(photograph(SKINS[0], lesion), masks=[lesion] * 4)["tone"][0] == "very_lt"
+
+
+def test_dim_and_discoloured_images_get_no_tone_and_dark_skin_keeps_its_own():
+    dim = [
+        photograph(tuple(gain * np.array(skin)))
+        for skin in (SKINS[0], (230, 190, 170))
+        for gain in (0.3, 0.5)
+    ]
+    found = judged(*dim, photograph((170, 40, 40)), photograph((90, 70, 110)))
+    assert list(found["doubt"]) == [DIM] * 4 + [DISCOLOURED] * 2
+    assert (found["tone"] == "").all() and found[["l_star", "b_star", "ita"]].isna().all(axis=None)
+    on_a_sheet, ashen = photograph(SKINS[3], RADIUS < 0.25), photograph((98, 84, 77))
+    on_a_sheet[abs(X) > 0.45], ashen[:6, :6] = (215, 218, 228), 250
+    shaded = (photograph(SKINS[3]) * (1 - 0.25 * RADIUS[..., None] ** 2)).astype(np.uint8)
+    assert set(judged(*map(photograph, SKINS[2:]), on_a_sheet, ashen, shaded)["tone"]) == {"dark"}
+
+
+@pytest.fixture
+def milk(tmp_path):
+    """MILK10k's layout: 16 lesions, with the darkest and the lightest tone in turn."""
+    rows = pd.DataFrame(
+        {"lesion_id": f"IL_{n // 2:02}", "image_type": kind, "isic_id": f"ISIC_{n}"}
+        | {"skin_tone_class": 5 * (n // 2 % 2), "diagnosis_full": ("Nevus", "Hemangioma")[n // 16]}
+        for n, kind in enumerate(["clinical: close-up", "dermoscopic"] * 16)
+    )
+    rows.drop(columns="diagnosis_full").to_csv(tmp_path / METADATA, index=False)
+    rows[["isic_id", "diagnosis_full"]].to_csv(tmp_path / SUPPLEMENT, index=False)
+    for number, row in rows.iterrows():
+        skin = SKINS[0] if row["skin_tone_class"] or number % 2 else SKINS[3]
+        Image.fromarray(photograph(skin, seed=number)).save(tmp_path / f"{row['isic_id']}.jpg")
+    return tmp_path
+
+
+def test_a_recorded_tone_comes_first_and_its_zero_is_a_tone(milk):
+    study = audit_skin_tone("milk10k", milk, by="tone", copies="ignore")
+    assert study.values["recorded_share/0"].value == 0.5 and study.values["share/very_lt"].value == 1
+    assert study.exhibits[0].title == "Tones recorded in skin_tone_class"
+    assert "0 is the darkest" in study.exhibits[0].notes[0] and "--by skin_tone_class" in study.command
+    assert list(pd.read_csv("runs/skin_tone.csv")["recorded_tone"].value_counts()) == [8, 8]
+
+
+@pytest.mark.filterwarnings("ignore:An input array is constant")
+def test_the_benchmark_counts_pairs_that_contradict_each_other(milk, capsys):
+    benchmark.pairs(milk)
+    assert "The audit: 12 with two tones; 4 dark and very_lt; 66.7% alike" in capsys.readouterr().out
 
 
 @pytest.fixture

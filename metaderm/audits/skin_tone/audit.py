@@ -13,10 +13,9 @@ from pydantic import Field
 from metaderm.audits.attributes import ITA, MAX_EXACT_NUMBERS, Bins, attribute_bins, attribute_named
 from metaderm.audits.skin_tone.breakdown import break_down
 from metaderm.audits.skin_tone.colour import MASKS, methods_used, skin_colours
-from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, spread_over
-from metaderm.audits.skin_tone.healthy_skin import MIN_SKIN
+from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, recorded_tones, spread_over
 from metaderm.audits.skin_tone.outcomes import Outcomes, saved_outcomes
-from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW, outliner_for, type_columns
+from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW, column_types, outliner_for, type_columns
 from metaderm.data.dataset import Dataset
 from metaderm.data.names import comma_list, counted
 from metaderm.data.tables import write_table
@@ -30,7 +29,7 @@ from metaderm.store.keys import content_key
 if TYPE_CHECKING:
     from metaderm.audits.subject import Subject
 
-KIND, REVISION = "skin-tone", 1
+KIND, REVISION = "skin-tone", 2
 TABLE, COLUMNS = "skin_tone.csv", ["image", "l_star", "b_star", "ita", "tone"]
 
 
@@ -49,22 +48,22 @@ def _bins(dataset: Dataset, colours: pd.DataFrame, rows: np.ndarray, name: str, 
 
 def _of_dataset(dataset: Dataset, colours: pd.DataFrame, by: list[str], audit: ToneAudit) -> list[Findings]:
     rows, classes = np.arange(len(dataset)), Bins("class", np.array(dataset.table["label"], str))
-    findings = [overall(colours), ({}, spread_over(colours, classes))]
-    for name in by:
+    recorded = [_bins(dataset, colours, rows, name, audit) for name in type_columns(dataset)[:1]]
+    findings = [recorded_tones(types, colours["group"].to_numpy(), classes.names) for types in recorded]
+    findings += [overall(colours), ({}, spread_over(colours, classes))]
+    for name in dict.fromkeys([*by, *(types.attribute for types in recorded)]):
         if name != ITA:
             findings.append(({}, spread_over(colours, _bins(dataset, colours, rows, name, audit))))
-    for name in type_columns(dataset)[:1]:
-        findings.append(agreement(colours, _bins(dataset, colours, rows, name, audit), audit.min_groups))
-    return findings
+    return findings + [agreement(colours, types, audit.min_groups) for types in recorded]
 
 
 def _notes(colours: pd.DataFrame, outcomes: Outcomes | None, audit: ToneAudit) -> list[str]:
     toneless = int((colours["tone"] == "").sum())
     notes = [
         f"Healthy skin is what lies outside the lesion, found by {methods_used(colours)}. "
-        f"No tone, for less than {MIN_SKIN:.0%} usable skin: {counted(toneless, 'image')}.",
+        f"No estimated tone, since the skin cannot be measured: {counted(toneless, 'image')}.",
         "ITA is in true CIELAB. It follows the lighting and the camera as well as the skin, so an estimated "
-        "tone is not a skin type.",
+        "tone is not a skin type. Under a dermatoscope it says almost nothing of the skin.",
     ]
     if outcomes:
         notes.append(
@@ -141,5 +140,8 @@ def audit_skin_tone(
         seconds=round(time.monotonic() - started, 1),
         values={name: value for own, _ in findings for name, value in own.items()},
     )  # fmt: skip
-    write_table(colours[COLUMNS], folder / TABLE, or_beside=True)
+    table = colours[COLUMNS]
+    for name in type_columns(loaded)[:1]:
+        table = table.assign(recorded_tone=column_types(loaded, name))
+    write_table(table, folder / TABLE, or_beside=True)
     return write_study(study, folder)

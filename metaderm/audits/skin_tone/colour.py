@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from metaderm.audits.skin_tone.doubts import DOUBTS, doubt
 from metaderm.audits.skin_tone.healthy_skin import REVISION, SIZE, Scene
 from metaderm.audits.skin_tone.ita import angle, tone_names
 from metaderm.data.dataset import Dataset
@@ -18,6 +19,7 @@ from metaderm.store.rows import cached_rows
 
 MASKS, SEGMENTER, THRESHOLD = "the dataset's masks", "a trained segmenter", "a threshold without weights"
 BATCH = 32
+VERDICTS = ("", *DOUBTS)  # the cache holds places in this
 Lesions = Callable[[np.ndarray], np.ndarray]  # from places among some rows to bool [B, SIZE, SIZE]
 
 
@@ -52,6 +54,17 @@ def colour_table(measured: np.ndarray) -> pd.DataFrame:
 
 
 def _measure(dataset: Dataset, rows: np.ndarray, outliner: Outliner) -> np.ndarray:
+    """[N, 4]: what `Scene.measure` gives, and the place of its verdict."""
+
+    def judged(scene: Scene, lesion: np.ndarray) -> tuple[float, ...]:
+        l_star, b_star, share = scene.measure(lesion)
+        return (
+            l_star,
+            b_star,
+            share,
+            VERDICTS.index(doubt(scene, lesion, l_star, b_star, outliner is BY_MASKS)),
+        )
+
     def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         pixels = dataset.pixels(SIZE, rows[missing])
         lesions = outliner.open(dataset, rows[missing]) if outliner.open else None
@@ -59,7 +72,7 @@ def _measure(dataset: Dataset, rows: np.ndarray, outliner: Outliner) -> np.ndarr
             for places in np.split(np.arange(len(missing)), range(BATCH, len(missing), BATCH)):
                 scenes = [Scene.of(image) for image in pixels[places]]
                 found = lesions(places) if lesions else [scene.threshold_lesion() for scene in scenes]
-                yield missing[places], np.array(list(map(Scene.measure, scenes, found)))
+                yield missing[places], np.array(list(map(judged, scenes, found)))
                 bar.update(len(places))
 
     keys = dataset.hashes[rows]
@@ -72,12 +85,22 @@ def _measure(dataset: Dataset, rows: np.ndarray, outliner: Outliner) -> np.ndarr
 def skin_colours(
     dataset: Dataset, rows: np.ndarray, otherwise: Outliner = BY_THRESHOLD, masks: bool = True
 ) -> pd.DataFrame:
-    """The `colour_table` of these rows, and the `method` that found each lesion. Masks come first."""
-    masked, measured = dataset.has_mask[rows] & masks, np.empty((len(rows), 3))
+    """The `colour_table` of these rows, with the `method` that found each lesion. Masks come first.
+
+    An image whose skin cannot be measured has no colour and no tone, and its `doubt` says why.
+    `measured_ita` is the angle before any doubt.
+    """
+    masked, measured = dataset.has_mask[rows] & masks, np.empty((len(rows), 4))
     for chosen, outliner in ((masked, BY_MASKS), (~masked, otherwise)):
         if chosen.any():
             measured[chosen] = _measure(dataset, rows[chosen], outliner)
-    return colour_table(measured).assign(method=np.where(masked, MASKS, otherwise.name))
+    verdicts = measured[:, 3].astype(int)
+    unchecked = angle(measured[:, 0], measured[:, 1])
+    measured[verdicts > 0, :2] = np.nan
+    methods = np.where(masked, MASKS, otherwise.name)
+    return colour_table(measured).assign(
+        method=methods, doubt=np.array(VERDICTS)[verdicts], measured_ita=unchecked
+    )
 
 
 def methods_used(colours: pd.DataFrame) -> str:

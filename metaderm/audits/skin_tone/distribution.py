@@ -1,11 +1,14 @@
-"""How estimated tones are spread over a dataset, and how they agree with recorded skin types."""
+"""How recorded and estimated tones are spread over a dataset, and how they agree."""
 
 import numpy as np
 import pandas as pd
 
 from metaderm.audits.attributes import Bins
+from metaderm.audits.rare_values import FEW_GROUPS, RARE
+from metaderm.audits.skin_tone.doubts import DOUBTS
 from metaderm.audits.skin_tone.ita import TONES
-from metaderm.audits.skin_tone.tones import TOO_FEW, TYPES
+from metaderm.audits.skin_tone.tones import SCALE_NOTES, TOO_FEW, TYPES
+from metaderm.data.names import folded
 from metaderm.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 
@@ -20,8 +23,40 @@ def _degrees(value: Value) -> Value:
     return value.model_copy(update={"unit": "number"})
 
 
+def recorded_tones(types: Bins, groups: np.ndarray, labels: np.ndarray) -> Findings:
+    """The distribution of the tones that the dataset records, in all and by class."""
+    known, order = types.names != "", types.order
+    places = pd.Index(order).get_indexer(types.names[known])
+
+    def shares(rows: np.ndarray) -> dict[str, float]:
+        return dict(zip(order, np.bincount(places[rows], minlength=len(order)) / len(rows), strict=True))
+
+    found, title = bootstrapped(shares, groups[known]), f"Tones recorded in {types.attribute}"
+    notes = [SCALE_NOTES[name]] if (name := folded(types.attribute)) in SCALE_NOTES else []
+    table = Table(title=title, columns=["tone", "images", "groups", "share (%)"], rows=[], notes=notes)
+    for tone in order + [""] * (not known.all()):
+        members = groups[types.names == tone]
+        table.rows.append([tone or "not recorded", len(members), len(set(members)), found.get(tone)])
+    y, low, high = ([getattr(found[tone], end) for tone in order] for end in ("value", "low", "high"))
+    bars = Series(name="all", x=order, y=y, low=low, high=high)
+    counts = pd.crosstab(labels, types.names).reindex(columns=[*order, ""], fill_value=0)
+    sizes = pd.Series(groups).groupby(labels).nunique().to_dict()  # a tiny class would show one person's tone
+    by_class = Table(
+        title="Images of each recorded tone, by class",
+        columns=["class", *order, "none"],
+        rows=[
+            [str(label), *(row.tolist() if sizes[label] >= FEW_GROUPS else [TOO_FEW] * len(row))]
+            for label, row in counts.iterrows()
+        ],
+    )
+    chart = Chart(
+        title=". ".join([title, *notes]), style="bars", x_label="tone", y_label="images", series=[bars]
+    )
+    return {f"recorded_share/{tone}": share for tone, share in found.items()}, [table, chart, by_class]
+
+
 def overall(colours: pd.DataFrame) -> Findings:
-    """`colours` has `ita`, `tone` and `group` for each image. Its first chart is the distribution."""
+    """`colours` has `ita`, `tone`, `doubt` and `group` for each image. The first chart is of the tones."""
     toned = colours[colours["tone"] != ""]
     ita, tones = toned["ita"].to_numpy(), pd.Index(TONES).get_indexer(toned["tone"])
 
@@ -31,12 +66,15 @@ def overall(colours: pd.DataFrame) -> Findings:
 
     found = bootstrapped(statistics, toned["group"].to_numpy()) if len(toned) else {}
     table = Table(title="Estimated tones", columns=["tone", "images", "groups", "share (%)"], rows=[])
-    for tone in (*TONES, ""):
-        own = colours["group"][colours["tone"] == tone]
-        share = found.get(tone) if len(own) else None
-        table.rows.append([tone or "no usable skin", len(own), own.nunique(), share])
+    for tone in TONES:
+        members = colours["group"][colours["tone"] == tone]
+        table.rows.append([tone, len(members), members.nunique(), found[tone] if len(members) else None])
+    for doubt in DOUBTS:
+        if len(members := colours["group"][colours["doubt"] == doubt]):
+            table.rows.append([f"none: {doubt}", len(members), members.nunique(), None])
+    toneless = {"without_tone": Value(value=1 - len(toned) / len(colours))}
     if not found:
-        return {}, [table]
+        return toneless, [table]
     y, low, high = ([getattr(found[tone], end) for tone in TONES] for end in ("value", "low", "high"))
     bars = Series(name="all", x=list(TONES), y=y, low=low, high=high)
     steps = np.floor(ita / HISTOGRAM_STEP).astype(int)
@@ -44,7 +82,7 @@ def overall(colours: pd.DataFrame) -> Findings:
     middles = (steps.min() + np.arange(len(shares)) + 0.5) * HISTOGRAM_STEP
     curve = Series(name="all", x=middles.tolist(), y=shares.round(5).tolist())
     values = {f"share/{tone}": found[tone] for tone in TONES} | {"median_ita": _degrees(found["median"])}
-    return values, [
+    return values | toneless, [
         table,
         Chart(title="Skin tones by ITA", style="bars", x_label="tone", y_label="images", series=[bars]),
         Chart(
@@ -89,9 +127,9 @@ def agreement(colours: pd.DataFrame, types: Bins, min_groups: int) -> Findings:
     """With recorded Fitzpatrick types, beside the best that one answer for all images achieves."""
     from scipy.stats import rankdata
 
-    if not set(types.order) <= set(TYPES):
+    if not set(types.order) <= {*TYPES, RARE}:
         return {}, []
-    both = (types.names != "") & (colours["tone"] != "").to_numpy()
+    both = np.isin(types.names, TYPES) & (colours["tone"] != "").to_numpy()
     own, recorded = colours[both], pd.Index(TYPES).get_indexer(types.names[both])
     title = f"Estimated tones against {types.attribute}"
     if own["group"].nunique() < min_groups:

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from metaderm.audits.skin_tone.ita import cielab, typical
 
-REVISION = 2
+REVISION = 4  # also of the rules in doubts.py
 SIZE = 128  # the side at which skin is measured; the distances below are in its pixels
 MIN_SKIN = 0.01  # of the image; with less, it gets no tone
 BLACK = 10  # L*; the darkest skin is lighter
@@ -25,9 +25,9 @@ FAINTEST = 2  # CIELAB units; an image that varies less shows no lesion
 SURROUNDS = 0.8  # the share of the rim that the darker side must hold, and leave of the middle, to be skin
 SPILLS = 0.5  # a patch with more of the frame's skin than this is shading, not a lesion
 
-_RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j])
-_CENTRAL, _MIDDLE, _RIM = np.exp(-4 * _RADIUS**2), _RADIUS < 0.3, _RADIUS > 0.85
-_FRAME = np.pad(np.zeros((SIZE - 12, SIZE - 12), bool), 6, constant_values=True)
+RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j])
+_CENTRAL, _MIDDLE, _RIM = np.exp(-4 * RADIUS**2), RADIUS < 0.3, RADIUS > 0.85
+FRAME = np.pad(np.zeros((SIZE - 12, SIZE - 12), bool), 6, constant_values=True)
 
 
 def _spread(values: np.ndarray, reach: int, pick: np.ufunc = np.maximum) -> np.ndarray:
@@ -60,7 +60,7 @@ class Scene:
         coloured = (a_star**2 + b_star**2 > GREY**2) & (a_star > GREEN) & (b_star > BLUE)
         body = coloured & ~(hair | glints | _spread(shaved < BLACK, MARGIN))
         # Otherwise a dark limb on a white sheet passes for a lesion on light skin.
-        if (body & (a_star >= RUDDY))[_FRAME].mean() > REACHES_FRAME:
+        if (body & (a_star >= RUDDY))[FRAME].mean() > REACHES_FRAME:
             body &= (a_star >= RUDDY) | (light <= PALE)
         return cls(lab, body)
 
@@ -96,5 +96,5 @@ class Scene:
         patch = patches == 1 + np.bincount(patches.ravel(), _CENTRAL.ravel(), 2)[1:].argmax()
         outside = ndimage.label(np.pad(~patch, 1, constant_values=True))[0]
         lesion = _spread(outside[1:-1, 1:-1] != outside[0, 0], GROWTH)  # with its holes filled
-        frame = lesion[self.body & _FRAME]
+        frame = lesion[self.body & FRAME]
         return np.zeros_like(lesion) if frame.sum() > SPILLS * len(frame) else lesion

@@ -16,18 +16,24 @@ TOO_FEW = "too few"
 TYPES = ("I", "II", "III", "IV", "V", "VI")  # Fitzpatrick's
 _FITZPATRICK = re.compile(r"fit[zs]patrick|skintype|phototype|^fst$")
 _OTHER_SCALE = re.compile(r"skintone|^monk")
+# What a reader must be told of a column's numbers, by its folded name.
+SCALE_NOTES = {"skintoneclass": "In MILK10k, 0 is the darkest and 5 the lightest."}
 _SPELLINGS = {text: name for number, name in enumerate(TYPES, 1) for text in (f"{number}", name.lower())}
 
 
 def column_types(dataset: Dataset, column: str) -> np.ndarray:
     """[N] a column of skin types, with "" for none. Fitzpatrick's become I to VI, however spelled."""
     cells, fitzpatrick = dataset.table[column], _FITZPATRICK.search(folded(column))
+    # Fitzpatrick's scale and Monk's start at 1. On others, such as MILK10k's, 0 is a tone.
+    blanks = UNKNOWN | {"-1"} | ({"0"} if fitzpatrick or "monk" in folded(column) else set())
 
     def name(cell: str) -> str:
-        plain = re.sub(r"^(fitzpatrick|fst)?(skin)?(type)?|[.,]0$", "", folded(cell))
-        if plain in UNKNOWN | {"-1", "0"}:
+        plain = folded(re.sub(r"^(fitzpatrick|fst)?(skin)?(type)?", "", folded(cell)))
+        if plain in blanks:
             return ""
-        return _SPELLINGS.get(plain, cell) if fitzpatrick else cell
+        if fitzpatrick:
+            return _SPELLINGS.get(plain, cell)
+        return plain if plain.isdecimal() else cell
 
     return np.array(cells.map({cell: name(cell) for cell in cells.unique()}), str)
 
