@@ -56,8 +56,7 @@ def skin_tone(
         if chart := next(
             (own for own in study.exhibits if isinstance(own, Chart) and own.x_label == axis), None
         ):
-            saved.append(name)
-            save_picture(chart, folder / name, or_beside=True)
+            saved.append(save_picture(chart, folder / name, or_beside=True).name)
     note(f"Saved in {folder}: {', '.join(saved)}")
 
 

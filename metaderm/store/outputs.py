@@ -1,16 +1,37 @@
-"""Files that users name or edit. One is replaced only while it is exactly as metaderm wrote it.
+"""Files that users name or edit. Only an earlier output that nobody has changed is replaced.
 
-The hash of what was written lies beside the file, in `.metaderm/NAME.key`, so that it moves with its folder.
+The cache notes the hashes of each output's content and of its path. Where it knows neither, as in a fresh
+clone, the way a file begins tells an output from the user's own work.
 """
 
+import os
+import re
+import zlib
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from metaderm.errors import MetadermError
 from metaderm.progress import note
+from metaderm.store.cache import cache_path
 from metaderm.store.files import write_bytes
 from metaderm.store.inputs import is_protected, protect
 from metaderm.store.keys import bytes_key
+
+HEAD_BYTES = 1 << 16
+# Tables that are meant to be edited, such as groups.csv, must not be listed.
+_OUTPUT_HEADS = (
+    rb"episode,role,image,label,group\r?\n",
+    rb"fold,image,label,group\r?\n",
+    rb"image,l_star,b_star,ita,tone\b",
+    rb"(dataset,split,protocol,ways,shots|section,table|table),division,",
+    rb".* classes, \w+, .*\b\d+-way.*\s+(\| )?(rank|method) ",  # a leaderboard as text or Markdown
+    rb"== .*\s+.*\n.*  |## .*\s+### .*\s+\| .*\n[-|]+--:\|",  # a study as the same
+    rb"% Needs \\usepackage\{booktabs,graphicx\}",
+    rb"(?s:<!doctype html>.*<title>(metaderm report|Duplicates)</title>)",
+    rb"(?s:(\x89PNG|<\?xml).{,1000}Matplotlib|%PDF.*/Producer \(Matplotlib)",
+    rb'(?s:.{8}\{"__metadata__":\{"metaderm":.*\\"kind\\": \\"classifier\\")',
+)
 
 
 def write_output(path: Path, content: bytes, or_beside: bool = False) -> Path:
@@ -26,13 +47,18 @@ def write_output(path: Path, content: bytes, or_beside: bool = False) -> Path:
         target = next(name for name in names if not _obstacle(name, content))
         note(f"{path} {obstacle}, so it is kept. The new one is {target}.")
     write_bytes(target, content)
-    write_bytes(_key_path(target), bytes_key(content).encode())
     protect(target)
+    with suppress(OSError):  # a read-only cache must not fail a finished command
+        for mark in (_mark(content), _mark(target)):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
     return target
 
 
-def _key_path(path: Path) -> Path:
-    return path.parent / ".metaderm" / f"{path.name}.key"
+def _mark(written: bytes | Path) -> Path:
+    """An empty file, which says that this content was written, or that this path was written to."""
+    known = os.fsencode(written.resolve()) if isinstance(written, Path) else written
+    return cache_path("outputs", bytes_key(known))
 
 
 def _obstacle(path: Path, content: bytes) -> str:
@@ -45,14 +71,17 @@ def _obstacle(path: Path, content: bytes) -> str:
         return ""
     if is_protected(path):
         return "is in use by this command"
-    if _is_cut_short(old, content):
+    if not old or _mark(old).exists():
         return ""
-    if not _key_path(path).exists():
-        return "already exists and may hold your work"
-    return "" if _key_path(path).read_bytes() == bytes_key(old).encode() else "has been edited"
+    if content.startswith(old) and _begins_as_output(content):  # it was cut short
+        return ""
+    if _mark(path).exists():
+        return "has been edited"
+    return "" if _begins_as_output(old) else "already exists and may hold your work"
 
 
-def _is_cut_short(old: bytes, content: bytes) -> bool:
-    """Text that stops at the end of a line may have lost its last rows on purpose."""
-    whole_lines = old and b"\0" not in content and b"\n" in content[len(old) - 1 : len(old) + 1]
-    return content.startswith(old) and not whole_lines
+def _begins_as_output(content: bytes) -> bool:
+    with suppress(zlib.error):
+        content = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(content, HEAD_BYTES)  # if it is gzip
+    ends = content[:HEAD_BYTES] + content[HEAD_BYTES:][-HEAD_BYTES:]  # a PDF names its maker at the end
+    return any(re.match(pattern, ends) for pattern in _OUTPUT_HEADS)

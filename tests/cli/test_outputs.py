@@ -1,6 +1,5 @@
 """No command replaces its input, or a file that the user wrote or edited."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from metaderm import MetadermError
+from metaderm.store.cache import cache_root
 from metaderm.store.outputs import write_output
 
 DATA = "--dataset custom --data labels.csv"
@@ -31,10 +32,10 @@ def call(metaderm, isolated_folders):
 @pytest.mark.parametrize(
     ("command", "change"),
     [
-        (f"{EPISODES} --out x.csv", "--episode-seed 1"),
+        (f"{EPISODES} --out x.csv.gz", "--episode-seed 1"),
         (f"{EPISODES} --out e.csv --trainable x.csv", "--with-head"),
-        ("leaderboard --out x.md", "--pivot"),
-        ("leaderboard --plot x.svg", "--learner color"),
+        *((f"leaderboard --out x.{ending}", "--pivot") for ending in ("md", "txt", "tex", "csv", "html")),
+        *((f"leaderboard --plot x.{ending}", "--learner color") for ending in ("png", "pdf")),
         (f"data check {DATA} --plot x.svg", "--where label!=c0"),
         (f"{PREDICT} --save x.safetensors", "--support fewer.csv"),
     ],
@@ -50,6 +51,9 @@ def test_a_named_output_is_replaced_only_while_it_is_ours(call, command, change)
     first = file.read_bytes()
     call(f"{command} {change}")
     assert file.read_bytes() != first
+    shutil.rmtree(cache_root() / "outputs")  # as in a fresh clone
+    assert "Error" not in call(command) and file.read_bytes() == first
+    assert not list(Path().glob(".*"))
     file.write_bytes(edited := file.read_bytes() + b"\n")
     assert f"{file} has been edited" in call(command) and file.read_bytes() == edited
 
@@ -75,15 +79,39 @@ def test_an_edited_taxonomy_outlives_a_repeat(call):
     assert [other.read_text() for other in file.parent.glob("*.csv") if other != file] == [written]
 
 
-def test_a_cut_file_is_mended_but_deleted_rows_are_an_edit():
-    file, content = Path("t.csv"), b"a,b\n1,2\n3,4\n"
+def test_a_cut_listing_is_mended():
+    file, content = Path("e.csv"), b"episode,role,image,label,group\n0,query,a.png,b,c\n"
+    write_output(file, content)
     for length in range(len(content)):
         file.write_bytes(content[:length])
-        assert (write_output(file, content, or_beside=True) != file) == (length in (3, 4, 7, 8, 11))
+        assert write_output(file, content).read_bytes() == content
 
 
-def test_a_file_is_still_ours_after_its_folder_moves_and_the_cache_goes():
-    write_output(Path("old/t.csv"), b"one")
-    Path("old").rename("new")
-    shutil.rmtree(os.environ["METADERM_CACHE"])
-    assert write_output(Path("new/t.csv"), b"two").read_bytes() == b"two"
+def test_a_table_to_edit_is_refreshed_after_a_move_but_kept_if_the_cache_does_not_know_it():
+    write_output(Path("old/groups.csv"), b"image,group\na,1\n")
+    file = Path("old").rename("new") / "groups.csv"
+    assert write_output(file, b"image,group\na,2\n", or_beside=True) == file
+    shutil.rmtree(cache_root())
+    assert write_output(file, b"image,group\na,2\nb,2\n", or_beside=True).name == "groups-2.csv"
+
+
+def test_a_photograph_and_notes_are_not_taken_for_outputs(call):
+    Path("notes.md").write_text("## Notes on the clinic\n\nCall back.\n\n| a | b |\n")
+    for name in ("1.png", "notes.md", "fewer.csv"):
+        with pytest.raises(MetadermError, match="may hold your work"):
+            write_output(Path(name), b"new")
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "latex", "csv"])
+def test_a_report_of_studies_from_elsewhere_is_replaced(call, form):
+    call(f"audit skin-tone {DATA}")
+    report = call(f"leaderboard --format {form}")
+    Path("report").write_text(report + "\n")
+    call(f"leaderboard --format {form} --out report")
+    assert Path("report").read_text() == report
+
+
+def test_an_output_needs_no_writable_cache(monkeypatch):
+    Path("plain").touch()
+    monkeypatch.setenv("METADERM_CACHE", "plain/cache")
+    assert write_output(Path("t.csv"), b"one").read_bytes() == b"one"
