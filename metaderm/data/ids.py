@@ -12,15 +12,20 @@ from metaderm.data.groups import components, equal_pairs
 
 # Matched against a cell's letters and digits, without case or punctuation.
 _PLACEHOLDER = re.compile(
-    r"|na[nt]?|none|null|nil|unk|tb[acd]|pending|blank|empty|redacted|unbekannt|inconnu|desconocido"
+    r"|na[nt]?|none|null|nil|unkn?|ukn|tb[acd]|x{3,}|pending|blank|empty|redacted|withheld"
+    r"|unbekannt|inconnu|desconocido"
     r"|(unknown|missing|anon|anonymous|anonymi[sz]ed|unidentified)(id|patient)?|no(id|data|value|number)"
     r"|(not|un)(available|applicable|known|recorded|given|specified|provided|reported|assigned|defined|found)"
 )
-_NO_NUMBER = re.compile(r"-(1|9{2,})(\.0+)?|#[a-z/0]+[!?]")  # such as -999, and a spreadsheet's #REF!
+# Matched against the whole cell: -999, a spreadsheet's errors, a database's NULL, and "no MRN yet".
+_NO_VALUE = re.compile(
+    r"-(1|9{2,})(\.0+)?|#[a-z/0]+[!?]|#nv|#?[nk]/[adk]|err:\d+|\\n|(not|no|nicht|to be|unknown)[ _]\D+"
+)
 _NUMBER = re.compile(r"\+?\d{1,40}(?P<decimals>\.\d{1,40})?(?P<power>e[+-]?\d{1,2})?")
 _PIECES = re.compile(r"\d+|[^\W\d_]+")
 _TITLE = re.compile(r"(patient|subject|pat|pt|p|mrn)?(id|no|nr)?")
 SPREADSHEET_DIGITS = 6  # that remain of a long number, as in 1.23457E+11
+STORED_DIGITS = 15  # a spreadsheet turns any further ones into zeros
 
 
 def matched_ids(cells: Iterable[str]) -> np.ndarray:
@@ -30,7 +35,8 @@ def matched_ids(cells: Iterable[str]) -> np.ndarray:
     """
     codes, spellings = pd.factorize(np.array(list(cells), dtype=object), sort=True)
     texts = [unicodedata.normalize("NFKD", cell).casefold().strip(" '\"=") for cell in spellings]
-    readings = [_readings(text) for text in texts]
+    zeroed = {text for text in texts if text == _zeroed(text)}
+    readings = [_readings(_zeroed(text) if _zeroed(text) in zeroed else text) for text in texts]
     numbers = {
         at: match for at, text in enumerate(texts) if (match := _NUMBER.fullmatch(text.replace(",", ".")))
     }
@@ -54,7 +60,7 @@ def respellings(cells: Iterable[str], ids: Iterable[str]) -> list[str]:
 def _readings(text: str) -> set[str]:
     """What a cell may mean. Two cells with a reading in common are one id."""
     pieces = _PIECES.findall(text)
-    if _PLACEHOLDER.fullmatch("".join(pieces)) or _NO_NUMBER.fullmatch(text):
+    if _PLACEHOLDER.fullmatch("".join(pieces)) or _NO_VALUE.fullmatch(text):
         return set()
     readings = set()
     if number := _NUMBER.fullmatch(text.replace(",", ".")):
@@ -73,6 +79,10 @@ def _readings(text: str) -> set[str]:
     if len(pieces) > 1 and not fraction and all(len(piece) > 1 for piece in pieces[1:]):
         readings.add("".join(pieces).lstrip("0") or "0")
     return readings
+
+
+def _zeroed(text: str) -> str:
+    return text[:STORED_DIGITS].ljust(len(text), "0") if text.isdecimal() else text
 
 
 def _plain(number: Decimal) -> str:

@@ -121,6 +121,7 @@ def test_no_episode_leaks_or_the_command_stops(tmp_path, seed):
         ["943 476 5919", "9434765919", "943-476-5919"],
         ["José Díaz", "JOSE  DIAZ"],
         ["1.10", "1.1"],
+        ["110101199003071234", "110101199003071000"],
     ],
 )
 def test_spellings_of_one_id(spellings):
@@ -144,9 +145,9 @@ def test_different_ids_stay_apart():
         "李",
         "9" * 5000,
     ]
-    cells += ["12345678901234567890", "12345678901234567891", "Nancy", "1e999"]
+    cells += ["12345678901234567890", "12345678901234567891", "Nancy", "Notley", "1e999"]
     assert matched_ids(cells).tolist() == cells
-    assert not matched_ids(PLACEHOLDERS).any()
+    assert not matched_ids([*PLACEHOLDERS, "not stated", "No MRN", "#N/D", "Err:502", "\\N", "XXX"]).any()
 
 
 def test_two_cell_formats_of_one_number(tmp_path):
@@ -180,6 +181,7 @@ def test_columns_chain_but_equal_numbers_in_two_columns_do_not(tmp_path):
         ("hospital_id", lambda p, v: p % 3),
         ("patient_age", lambda p, v: 30 + p // 2),
         ("Number of lesions", lambda p, v: p // 2),
+        ("postcode", lambda p, v: 10000 + p // 2),
     ],
 )
 def test_counters_dates_and_categories_join_no_patients(tmp_path, heading, cell):
@@ -192,6 +194,11 @@ def test_counters_dates_and_categories_join_no_patients(tmp_path, heading, cell)
         ("Chart", lambda p, v: p if p < 2 else ""),
         ("HN", lambda p, v: f"H{p:04d}"),
         ("Hospital number", lambda p, v: p if p % 2 else 0),
+        ("PESEL", lambda p, v: p),
+        ("Clinic number", lambda p, v: p),
+        ("USUBJID", lambda p, v: p // 2),
+        ("Who", lambda p, v: f"Ann {chr(65 + p)}"),
+        ("token", lambda p, v: f"3fa9c2{p // 2:04x}"),
     ],
 )
 def test_a_possible_id_is_asked_about_beside_other_ids(tmp_path, heading, cell):
@@ -208,6 +215,14 @@ def test_a_possible_id_is_asked_about_beside_other_ids(tmp_path, heading, cell):
         ("patient_3fa9{p:04x}_{v}.png", PATIENTS, True),
         ("case{p}_{v}.png", PATIENTS, False),
         ("IMG_{p}_aug{v}.png", PATIENTS, False),
+        ("{p:04d}_{v}.png", PATIENTS, False),
+        ("S{p:03d}_V{v}_left.png", PATIENTS, False),
+        ("IMG_{p} ({v}).png", PATIENTS, False),
+        ("2021-{p:03d}_{v}.png", PATIENTS, False),
+        ("{p}/day{p}-{v}/1.png", PATIENTS, False),
+        ("view{v}/{p}.png", PATIENTS, False),
+        ("IMG_202103{p:02d}_{v}.png", 3 * PATIENTS, False),
+        ("ISIC_{n:07d}_downsampled.png", 3 * PATIENTS, False),
         ("patient_photos/{n}.png", 3 * PATIENTS, False),
         ("skin_crop_{n}.png", 3 * PATIENTS, False),
         ("{n}_lesion{v}.png", 3 * PATIENTS, False),
@@ -217,6 +232,55 @@ def test_ids_in_names(tmp_path, name, count, real):
     dataset = load_dataset("custom", clinic(tmp_path, name))
     assert (dataset.table["group"].nunique(), "no group ids" not in dataset.caveats) == (count, real)
     assert groups(tmp_path, group_pattern="none") == 3 * PATIENTS
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{label}/{number}_{n}.png",
+        "{label}/{n}_{number}.png",
+        "{label}/IMG_{n}.png",
+        "{label}/{label}-{kind}-{n}.png",
+        "class{number}/class{number}_{kind}_{n}.png",
+        "{label}/clinic2_crop_{number}{n}.png",
+        "{label}/{number}{n}_p1.png",
+        "{part}/{label}/{number}{half}.png",
+        "{label}/{year}_{n}.png",
+    ],
+)
+def test_ordinary_names_join_nothing(tmp_path, name):
+    names = [
+        name.format(
+            label=label, number=number, n=n, kind=("mild", "severe")[n % 2], half=n // 2,
+            part=("train", "test")[n % 2], year=2000 + n // 2,
+        )
+        for number, label in enumerate(["acne", "cyst", "mole", "scar", "wart"])
+        for n in range(12)
+    ]  # fmt: skip
+    assert groups(write(tmp_path, names)) == 60
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [
+        ("bmi", lambda p, v: 20 + p / 7),
+        ("taken", lambda p, v: f"2024-03-{p + 1:02d}"),
+        ("diameter", lambda p, v: (3 * p + v) % 23),
+        ("hospital_name", lambda p, v: "ABC"[p % 3]),
+    ],
+)
+def test_measurements_and_categories_are_not_asked_about(tmp_path, heading, cell):
+    assert groups(clinic(tmp_path, **{heading: cell})) == 3 * PATIENTS
+
+
+def test_folders_of_visits_do_not_lift_the_caveat(tmp_path):
+    write(tmp_path, [f"{label}/visit{v}/{n}.png" for label in "abc" for v in range(4) for n in range(7)])
+    assert load_dataset("custom", tmp_path).caveats == ("no group ids",)
+
+
+def test_folders_of_views_give_way_to_patients_in_the_names(tmp_path):
+    write(tmp_path, [f"{'abc'[p % 3]}/{view}/patient{p}.png" for p in range(24) for view in ("close", "far")])
+    assert groups(tmp_path) == 24
 
 
 def test_numbers_that_restart_in_each_class_do_not_join_the_classes(tmp_path):

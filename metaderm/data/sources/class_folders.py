@@ -8,9 +8,9 @@ import pandas as pd
 from metaderm.data.folders import entries, is_image, list_files
 from metaderm.data.names import file_text, folded, some
 from metaderm.data.options import DataOptions
-from metaderm.data.source import NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.source import NO_GROUP_IDS, ORIGIN, PATIENT, Source
 from metaderm.data.sources.columns import PARTS
-from metaderm.data.sources.grouping import Clue, grouped
+from metaderm.data.sources.grouping import FEW_IMAGES, Clue, grouped
 from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
 from metaderm.errors import MetadermError
@@ -49,18 +49,12 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
     # One folder that every class has, such as 'images', is no patient.
     if len(set(inner)) == 1 or (options.group_column or "").lower() == "none":
         inner = [""] * len(images)
-    if any(inner):
-        notes.append(
-            f"Folders inside the classes are read as groups, by name: {some(sorted(set(inner) - {''}), 3)}. "
-            "If they are not patients or visits, add --group-column none."
-        )
     if others := [file for file in files if "/" in file and not is_image(file)]:
         notes.append(f"Not images, by their names: {some(others)}.")
     tops = {image.partition("/")[0] for image in images}
     if empty := sorted(entry.name for entry in entries(place) if entry.is_dir() and entry.name not in tops):
         notes.append(f"Folders without images: {some(empty)}.")
-    clues = [Clue("the folders", inner)] if any(inner) else []
-    groups, ids = grouped(names, clues + name_clues(names, labels, options, clues, notes), notes)
+    groups, ids = grouped(names, _clues(names, labels, inner, options, notes), notes)
     columns = {"id": names, "image": names, "label": labels, "group": groups, "part": parts}
     table = pd.DataFrame(columns | {ORIGIN: [f"{place}/{image}" for image in images]}, dtype=object)
     return Source(
@@ -72,3 +66,26 @@ def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> S
         unlisted=loose,
         fixed_groups=False,
     )
+
+
+def _clues(
+    names: list[str], labels: list[str], folders: list[str], options: DataOptions, notes: list[str]
+) -> list[Clue]:
+    """The folders inside the classes, and the names. Folders of views give way to ids in the names."""
+    views = _are_views(folders, labels)
+    clues = [Clue("the folders", folders, "" if views else PATIENT)] if any(folders) else []
+    in_names = name_clues(names, labels, options, [] if views else clues, notes)
+    if not clues or (views and any((clue.ids != "").all() for clue in in_names)):
+        return in_names
+    notes.append(
+        f"Folders inside the classes are read as groups, by name: {some(sorted(set(folders) - {''}), 3)}. "
+        "If they are not patients or visits, add --group-column none."
+    )
+    return clues + in_names
+
+
+def _are_views(folders: list[str], labels: list[str]) -> bool:
+    """Whether a few large folders recur in all classes, as visits or views do. They are no real ids."""
+    count = len(set(folders))
+    everywhere = len(set(zip(folders, labels, strict=True))) == count * len(set(labels))
+    return everywhere and len(folders) > FEW_IMAGES * count

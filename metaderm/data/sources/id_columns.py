@@ -8,7 +8,7 @@ import pandas as pd
 
 from metaderm.data.names import comma_list, comma_text, name_words
 from metaderm.data.source import PATIENT
-from metaderm.data.sources.grouping import Clue, joins_too_many, patient_rows, sets_of
+from metaderm.data.sources.grouping import FEW_IMAGES, Clue, joins_too_many, patient_rows, sets_of
 from metaderm.data.tables import column_key, find_column
 from metaderm.errors import MetadermError
 
@@ -33,15 +33,22 @@ _USUAL = (
 # Headings that are asked about, and those that are plainly something else. They match `name_words`.
 _MAY_BE_ID = re.compile(
     rf"\b({_ID}|name|initials|pseudonym|record|chart|mrn|nhs|ssn|uhid|accession|dossier|donor|client|case"
-    rf"|individual|volunteer|subject|participant|person|nom|nombre)\b|#|pa[tcz]ient|nummer|numero|codigo|surname"
+    rf"|individual|volunteer|subject|participant|person|nom|nombre|pt|proband|encounter|admission|email"
+    rf"|urn?|hn|chi|emr|ehr|nhi|ipp|nhc|[a-z]{{1,2}}id)\b|subjid|#|pa[tcz]ient|nummer|numero|codigo|surname"
+    r"|患者|病历|пациент"
 )
-_OTHER_THINGS = re.compile(
-    r"\b(age|sex|gender|date|year|time|weight|height|size|count|score|type|tone|skin|site|location|region"
-    r"|icd|snomed|dx|diagnosis|disease|class|label|fold|zip|postal|clinic|cent(er|re)|country|camera|device"
-    r"|doctor|physician|clinician|dermatologist|rater|annotator|photographer|mm|cm|pixels|bytes|width)\b"
-    r"|\b(number|num|no) of\b"
+_MEASUREMENTS = re.compile(
+    r"\b(age|sex|gender|date|dob|birth|born|year|time|timestamp|weight|height|size|count|score|type|subtype"
+    r"|tone|icd|snomed|dx|diagnosis|disease|histology|class|label|fold|zip|postal|postcode|body|ethnicity"
+    r"|mm|cm|pixels|bytes|width|notes?|comments?|description)\b|\b(number|num|no) of\b"
 )
-_LIKE_A_CODE = r"[A-Za-z]{1,5}[-_/]?\d[\d/-]*|\d{5,}"
+# A clinic's number may be the clinic's or a patient's, so these are judged by their values alone.
+_SURROUNDINGS = re.compile(
+    r"\b(skin|site|location|region|clinic|cent(er|re)|country|camera|device"
+    r"|doctor|physician|clinician|dermatologist|rater|annotator|photographer)\b"
+)
+_LIKE_A_CODE = re.compile(r"[A-Za-z]{1,5}[-_/]?\d[\d/-]*|\d{5,}|(?=.*[a-f])[0-9a-f-]{8,}|\S+@\S+")
+_FRACTION_OR_DATE = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
 
 
 def id_columns(
@@ -65,37 +72,49 @@ def id_columns(
 
 def passed_over(cells: pd.DataFrame, labels: pd.Series, used: Sequence[Clue]) -> list[str]:
     """Those of these columns that may hold ids, and that would join images which are now apart."""
-    found = []
-    for column in cells.columns:
-        words = name_words(column)
-        if _OTHER_THINGS.search(words) and not re.search(rf"\b({_PERSON}) ({_ID})\b", words):
-            continue
-        by_heading = bool(_MAY_BE_ID.search(words) or _kind(column))
-        if (by_heading or _holds_codes(cells[column])) and _acts_as_ids(
-            _clue(cells, column), labels, used, by_heading
-        ):
-            found.append(column)
-    return found
-
-
-def _acts_as_ids(clue: Clue, labels: pd.Series, used: Sequence[Clue], by_heading: bool) -> bool:
     count = len(labels)
     rows = pd.DataFrame(
         {"set": sets_of(used, count), "label": labels.to_numpy(), "known": patient_rows(used, count)}
     )
-    rows, ids = rows[clue.ids != ""], clue.ids[clue.ids != ""]
-    sizes, distinct = rows.groupby(ids).size(), rows.groupby(ids).nunique()
-    if not (distinct["set"] > 1).any() or sizes.mean() >= MAX_GROUP_ROWS:
+    return [column for column in cells.columns if _may_hold_ids(cells, column, rows, used)]
+
+
+def _may_hold_ids(cells: pd.DataFrame, column: str, rows: pd.DataFrame, used: Sequence[Clue]) -> bool:
+    """By its heading, or else by its values: many, each in a few rows that agree on the label."""
+    words = name_words(column)
+    names_people = re.search(rf"\b({_PERSON}) ({_ID}|name)\b", words)
+    if _MEASUREMENTS.search(words) and not names_people:
         return False
-    if rows["known"].all() and distinct["set"].mean() > MAX_PATIENTS:
+    by_heading = (
+        names_people or _kind(column) or (_MAY_BE_ID.search(words) and not _SURROUNDINGS.search(words))
+    )
+    values = cells[column][cells[column] != ""].unique()[:200]
+    codes = _mostly(_LIKE_A_CODE, values)
+    if not by_heading and (
+        len(values) <= FEW_VALUES or _mostly(_FRACTION_OR_DATE, values) or (rows["known"].all() and not codes)
+    ):
+        return False
+
+    clue = _clue(cells, column)
+    filled, ids = rows[clue.ids != ""], clue.ids[clue.ids != ""]
+    sizes, distinct = filled.groupby(ids).size(), filled.groupby(ids).nunique()
+    if not (joining := distinct["set"] > 1).any() or sizes.mean() >= MAX_GROUP_ROWS:
+        return False
+    if filled["known"].all() and distinct["set"].mean() > MAX_PATIENTS:
         return False
     # With many values, it may be ids after all, among which one such as 0 stands for all the unknown.
-    if (rows["known"].all() or len(sizes) <= FEW_VALUES) and joins_too_many(clue, used):
+    if (filled["known"].all() or len(sizes) <= FEW_VALUES) and joins_too_many(clue, used):
         return False
-    one_label = distinct["label"][sizes > 1] == 1
-    if one_label.all() and len(sizes) == labels.nunique() and len(rows) == count:  # the label again
-        return False
-    return by_heading or one_label.mean() > 0.75
+    one_label = distinct["label"] == 1
+    if one_label.all() and len(sizes) == rows["label"].nunique() and len(filled) == len(rows):
+        return False  # the label again
+    if by_heading:  # unless it holds a few large categories
+        return len(sizes) > FEW_VALUES or sizes.min() <= FEW_IMAGES or one_label.any()
+    if codes and not filled["known"].any() and joining.mean() > 0.25:  # a patient may have two diseases
+        return True
+    return one_label[joining].mean() > 0.75 and (
+        codes or (joining.mean() > 0.1 and distinct["set"].median() <= MAX_PATIENTS)
+    )
 
 
 def question(doubtful: Sequence[str], used: Collection[str], where: str) -> MetadermError:
@@ -121,6 +140,5 @@ def _clue(cells: pd.DataFrame, column: str) -> Clue:
     return Clue(f"column {column!r}", cells[column].tolist(), _kind(column) or PATIENT)
 
 
-def _holds_codes(cells: pd.Series) -> bool:
-    codes = [bool(re.fullmatch(_LIKE_A_CODE, value)) for value in cells[cells != ""].unique()[:200]]
-    return len(codes) > FEW_VALUES and sum(codes) > 0.9 * len(codes)
+def _mostly(pattern: re.Pattern[str], values: Collection[str]) -> bool:
+    return sum(bool(pattern.fullmatch(value)) for value in values) > 0.75 * len(values)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from metaderm.data.groups import equal_pairs
 from metaderm.data.names import counted, folded, name_words
 from metaderm.data.options import DataOptions
 from metaderm.data.sources.columns import PARTS
-from metaderm.data.sources.grouping import Clue, joins_too_many, patient_rows
+from metaderm.data.sources.grouping import FEW_PATIENTS, Clue, joins_too_many, patient_rows
 from metaderm.errors import MetadermError
 
 MAX_FOLDER_IMAGES = 50  # folders that hold more, on average, are not taken for patients
+MAX_NAMESAKES = 12  # nor are beginnings that more names share, on average
 
 # These match `name_words`, in which `Patient12_visit2` is `patient 12 visit 2`.
 _NUMBERED = r"(?: ?(?:id|no|nr|number))? ((?:[a-z]{1,2} )?\d+)\b"
@@ -27,6 +29,12 @@ _MAYBE = [
 _CODED_PATIENT = re.compile(
     r".*(?:patient|subject)[ _-]((?=\d*[a-f])[0-9a-f]{6,}|[a-z]+)(?![a-z0-9])", re.IGNORECASE
 )
+# How a name may begin with an id that no word announces: 0412_left, 0412b or Smith_Ann_2.
+_BEGINNINGS = [
+    re.compile(r"(\D*\d[^\W_]*)[\W_]+[^\W_]"),
+    re.compile(r"(.*[^\W_])(?:[\W_]+[^\W_]+\W*|(?<=\d)[a-z])$"),
+]
+_ENDS_IN_DATE = re.compile(r".*(?<!\d)((?:19|20)\d\d(?:[-_.]?\d\d){0,2})$")
 _CHANGE = (
     r"aug(?:mented|mentation)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|zoom(?:ed)?|copy"
 )
@@ -55,7 +63,9 @@ def name_clues(
         guesses += _possible_patients(images, labels, patient_rows([*trusted, *clues], len(images)))
     for origin, cells in guesses:
         clue = Clue(origin, _within_class(cells, labels), kind="")
-        if _repeats(clue.ids) and not joins_too_many(clue, [*trusted, *clues]):
+        if _repeats(clue.ids) and not (
+            _fills_classes(clue, labels) or joins_too_many(clue, [*trusted, *clues])
+        ):
             clues.append(clue)
     for clue in clues:
         first = np.flatnonzero(clue.ids != "")[0]
@@ -136,11 +146,66 @@ def _possible_patients(
                 yield "the numbers in the names", cells
                 break
     if known.mean() <= 0.5:
-        not_patients = {*map(folded, set(labels)), *PARTS}
-        folders = [image.rpartition("/")[0].rpartition("/")[2] for image in images]
+        yield "the images' folders", _small_folders(images, labels)
+        yield "the beginnings of the names", _shared_beginnings(images, labels)
+        yield "equal names in several folders", _namesakes(images, labels)
+
+
+def _small_folders(images: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Each image's folder at the highest level that has many: a patient's may hold one for each visit."""
+    not_patients = {*map(folded, set(labels)), *PARTS}
+    upwards = (image.split("/")[-2::-1] for image in images)
+    for folders in reversed(list(zip_longest(*upwards, fillvalue=""))):
         kept = {folder for folder in set(folders) if folded(folder) not in not_patients}
         if len(kept) > max(2 * len(set(labels)), len(images) / MAX_FOLDER_IMAGES):
-            yield "the images' folders", [folder if folder in kept else "" for folder in folders]
+            return [folder if folder in kept else "" for folder in folders]
+    return [""] * len(images)
+
+
+def _namesakes(images: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Each image's name, if most come again under their label, as in close/0412.jpg and far/0412.jpg."""
+    rows = pd.DataFrame({"stem": [stem(image) for image in images], "label": labels})
+    if rows.duplicated("stem", keep=False).mean() > 0.5:
+        # Each part, class and clinic may count its images from the start.
+        parts = [" ".join(PARTS.get(folded(folder), "") for folder in image.split("/")) for image in images]
+        names_class = [
+            folded(label) in folded(name) for name, label in zip(rows["stem"], labels, strict=True)
+        ]
+        again = rows.assign(part=parts).duplicated(keep=False) & ~np.array(names_class)
+        if (again & (rows.groupby("stem")["label"].transform("nunique") == 1)).mean() > 0.5:
+            return rows["stem"].tolist()
+    return [""] * len(images)
+
+
+def _shared_beginnings(images: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """The part of each name that it shares with a few others, if those mostly have its label."""
+    names = pd.DataFrame({"stem": [stem(image) for image in images], "label": labels})
+    for pattern in _BEGINNINGS:
+        cells = [_found(pattern, name) for name in names["stem"]]
+        rows = names.assign(cell=cells, set=_within_class(cells, labels))
+        rows = rows[(rows["cell"] != "") & (rows.groupby("set")["stem"].transform("nunique") > 1)]
+        sets = rows.groupby("set").agg(
+            cell=("cell", "first"), label=("label", "first"), size=("cell", "size")
+        )
+        if sets["cell"].nunique() <= len(set(labels)) or sets["size"].mean() > MAX_NAMESAKES:
+            continue
+        impersonal = list(map(_is_impersonal, sets["cell"], sets["label"]))
+        if np.mean(impersonal) < 0.5 < (rows.groupby("set")["label"].nunique() == 1).mean():
+            return rows["cell"].reindex(names.index, fill_value="").tolist()
+    return [""] * len(images)
+
+
+def _is_impersonal(name: str, label: str) -> bool:
+    """Whether it names a day, or a class and its kind. Many patients share those."""
+    words, of_label = set(name_words(name).split()), set(name_words(label).split())
+    numbered = any(map(str.isdecimal, words - of_label))
+    return bool(_ENDS_IN_DATE.match(name) if numbered else words & of_label)
+
+
+def _fills_classes(clue: Clue, labels: Sequence[str]) -> bool:
+    """Whether it makes most classes one group, as a word that all their names share would."""
+    ids = pd.Series(clue.ids).groupby(np.array(labels))
+    return bool(((ids.nunique() == 1) & (ids.first() != "") & (ids.size() > FEW_PATIENTS)).mean() > 0.5)
 
 
 def _repeats(cells: Sequence[str] | np.ndarray) -> bool:
