@@ -87,6 +87,16 @@ def test_examples_add_to_a_saved_classifier_as_if_all_were_given_at_once(run, fi
     assert added.classify("all/0.png")[0].threshold == at_once.classify("all/0.png")[0].threshold
 
 
+def test_a_new_class_with_patients_folders_is_not_read_as_several_classes(run, files):
+    run()
+    Classifier("runs").fit("support").save("first.safetensors")
+    add_examples(files, c0=2, c2=2)
+    Path("outer").mkdir()
+    Path("more").rename("outer/wart")
+    with pytest.raises(MetadermError, match="wart may be one new class"):
+        Classifier.load("first.safetensors").fit("outer")
+
+
 def test_a_network_that_adapts_needs_its_earlier_images_to_add_to(run, files, metaderm):
     run(learner="finetune")
     Classifier("runs").fit("support").save("first.safetensors")

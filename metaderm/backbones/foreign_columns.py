@@ -19,10 +19,11 @@ def foreign_columns(
     if len(values) < MIN_ROWS:
         return
     varies, whole = np.ptp(values, axis=0) > 0, (values == values.round()).all(0)
-    in_order = (values[1:] > values[:-1]).all(0) | (values[1:] < values[:-1]).all(0)
-    consecutive = whole & (np.ptp(values, axis=0) == len(values) - 1)
-    consecutive[consecutive] = [len(np.unique(column)) == len(values) for column in values.T[consecutive]]
-    signs = {"counts the rows": in_order | consecutive, "follows the label": _follows(values, labels)}
+    rises, falls = (values[1:] > values[:-1]).sum(0), (values[1:] < values[:-1]).sum(0)
+    in_order = (np.minimum(rises, falls) == 0) & (rises + falls >= MIN_ROWS - 1)
+    numbering = whole & (_rare(whole, varies) | (np.ptp(values, axis=0) == len(values) - 1))
+    numbering[numbering] = [len(np.unique(column)) == len(values) for column in values.T[numbering]]
+    signs = {"counts the rows": in_order | numbering, "follows the label": _follows(values, labels)}
     if headings:
         # After rounding, a feature that is nearly always 0 can be whole too.
         counts = whole & ((values != 0).sum(0) >= MIN_ROWS)

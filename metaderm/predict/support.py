@@ -13,6 +13,7 @@ from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
 from metaderm.data.load import labelled_images
 from metaderm.data.names import file_text, folded, some
+from metaderm.data.sources.columns import PARTS
 from metaderm.data.tables import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
 from metaderm.predict.unlike import Reference, same_images
@@ -89,7 +90,13 @@ def _single_class(place: Path, classes: Collection[str]) -> pd.DataFrame | None:
     parts = [file_text(image).split("/") for image in images]
     if len({path[0] for path in parts}) != 1 or any(file.lower().endswith(TABLE_SUFFIXES) for file in files):
         return None
-    if min(map(len, parts)) != 2 and folded(parts[0][0]) not in map(folded, classes):
+    known, (top, *_) = set(map(folded, classes)), parts[0]
+    if min(map(len, parts)) != 2 and folded(top) not in known:
+        if known and folded(top) not in PARTS and known.isdisjoint(folded(path[1]) for path in parts):
+            raise MetadermError(
+                f"{place / top} may be one new class with a folder for each patient, or hold new classes. "
+                f"For one class, list its images in a table. For several, give --support {place / top}."
+            )
         return None
     rows = [
         (place / image, "/".join(path), path[0].strip(), path[1])

@@ -18,7 +18,9 @@ from metaderm.errors import MetadermError
 
 Modules = dict[Path, str]  # each file, with the name that it is imported by
 
-_LOADS_BY_NAME = re.compile(rb"import_module|__import__|spec_from_file_location|SourceFileLoader|runpy")
+_LOADS_BY_NAME = re.compile(
+    rb"import_module|__import__|spec_from_file_location|SourceFileLoader|runpy|\bexec\("
+)
 _MACHINERY = ("importlib", "_frozen_importlib", "_frozen_importlib_external", "runpy")
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(metaderm.__file__).resolve().parent)
 

@@ -199,6 +199,10 @@ def test_row_numbers_ids_and_labels_are_not_taken_for_features(run, stripes, kin
     np.savez("leak.npz", image=images, embedding=np.column_stack([noise, rows // 14]))
     with pytest.raises(MetadermError, match="column 16 of embedding follows the label"):
         run(backbone="table:leak.npz")
+    for column in [rows // 2, rng.permutation(3 * rows)][: 1 + (kind == "fractions")]:
+        np.savez("leak.npz", image=images, embedding=np.column_stack([noise, column]))
+        with pytest.raises(MetadermError, match="column 16 of embedding counts the rows"):
+            run(backbone="table:leak.npz")
 
 
 def test_cached_embeddings_equal_fresh_ones_whatever_was_cached_before(stripes, weights):

@@ -62,6 +62,10 @@ ROUTES = [
     ("code/{name}.py", "helper = importlib.import_module('{name}')"),
     ("code/plain_{name}/{name}.py", "from plain_{name} import {name} as helper"),
     ("code/{name}.py", BY_FILE.format("'{name}.py'")),
+    (
+        "code/{name}.py",
+        "exec(Path(__file__).with_name('{name}.py').read_text(), vars(helper := type(sys)('x')))",
+    ),
 ]
 COMPUTED = [
     ("lib/{name}.py", LIB + "; helper = importlib.import_module('{name}_'[:-1])"),
