@@ -73,7 +73,8 @@ def _obstacle(path: Path, content: bytes) -> str:
         return "is in use by this command"
     if not old or _mark(old).exists():
         return ""
-    if content.startswith(old) and _begins_as_output(content):  # it was cut short
+    whole_lines = old.endswith(b"\n") and b"\0" not in content  # its last rows may have gone on purpose
+    if content.startswith(old) and _begins_as_output(content) and not whole_lines:  # it was cut short
         return ""
     if _mark(path).exists():
         return "has been edited"

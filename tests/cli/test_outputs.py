@@ -79,12 +79,12 @@ def test_an_edited_taxonomy_outlives_a_repeat(call):
     assert [other.read_text() for other in file.parent.glob("*.csv") if other != file] == [written]
 
 
-def test_a_cut_listing_is_mended():
-    file, content = Path("e.csv"), b"episode,role,image,label,group\n0,query,a.png,b,c\n"
-    write_output(file, content)
+def test_a_cut_listing_is_mended_but_deleted_rows_are_an_edit():
+    file, header = Path("e.csv"), b"episode,role,image,label,group\n"
+    write_output(file, content := header + b"0,query,a.png,b,c\n")
     for length in range(len(content)):
         file.write_bytes(content[:length])
-        assert write_output(file, content).read_bytes() == content
+        assert (write_output(file, content, or_beside=True) == file) == (length != len(header))
 
 
 def test_a_table_to_edit_is_refreshed_after_a_move_but_kept_if_the_cache_does_not_know_it():

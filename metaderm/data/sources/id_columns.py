@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
 import pandas as pd
 
@@ -88,10 +89,12 @@ def _may_hold_ids(cells: pd.DataFrame, column: str, rows: pd.DataFrame, used: Se
     by_heading = (
         names_people or _kind(column) or (_MAY_BE_ID.search(words) and not _SURROUNDINGS.search(words))
     )
-    values = cells[column][cells[column] != ""].unique()[:200]
+    values = cells[column][cells[column] != ""].unique()
     codes = _mostly(_LIKE_A_CODE, values)
     if not by_heading and (
-        len(values) <= FEW_VALUES or _mostly(_FRACTION_OR_DATE, values) or (rows["known"].all() and not codes)
+        not FEW_VALUES < len(values) < len(rows)
+        or _mostly(_FRACTION_OR_DATE, values)
+        or (rows["known"].all() and not codes)
     ):
         return False
 
@@ -140,5 +143,6 @@ def _clue(cells: pd.DataFrame, column: str) -> Clue:
     return Clue(f"column {column!r}", cells[column].tolist(), _kind(column) or PATIENT)
 
 
-def _mostly(pattern: re.Pattern[str], values: Collection[str]) -> bool:
-    return sum(bool(pattern.fullmatch(value)) for value in values) > 0.75 * len(values)
+def _mostly(pattern: re.Pattern[str], values: Iterable[str]) -> bool:
+    fits = [bool(pattern.fullmatch(value)) for value in islice(values, 200)]
+    return sum(fits) > 0.75 * len(fits)
