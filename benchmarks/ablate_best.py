@@ -50,7 +50,7 @@ def head_sample(name: str, folder: str) -> metaderm.Dataset:
 
 def part_edges(size: int) -> np.ndarray:
     """Where each part's columns begin. A network's output is as wide as its deepest map."""
-    encoder = new_encoder(resolve_body(Best.backbone, [Best.backbone_settings, {"size": size}]))
+    encoder = new_encoder(resolve_body(Best.backbone, [Best.defaults["timm"], {"size": size}]))
     widths = [maps.shape[1] for maps in encoder.layers(torch.zeros(1, 3, size, size))[:-1]]
     return np.cumsum([0, 3, *widths, widths[2], widths[5]])
 

@@ -22,10 +22,10 @@ from metaderm.reports.tables import as_text
 from metaderm.runs.record import model_path
 from metaderm.runs.saved import from_file
 from metaderm.scoring.intervals import uncertainty
-from metaderm.training.adapt import Adaptation, adapt, norm_layers, run
+from metaderm.training.adapt import Adaptation, norm_layers, run
 
-# The test-time training of the first author's public code.
-AUTHORS = Adaptation(adapt_steps=50, adapt_batch=5, adapt_optimizer="adam", adapt_lr=1e-3)
+# The test-time training of the first author's public code: 50 steps of Adam on batches of 5.
+AUTHORS = Adaptation(50, 5, "adam", 1e-3, adapt_norm="support", adapt_layers="all")
 VARIANTS = ("honest", "query-batch statistics", "redrawn shots", "both")
 
 
@@ -75,9 +75,9 @@ def leaks(dataset, record, out, count):
     saved = from_file(model_path(out, record.models[0]), None, None, "cpu")
     episodes = metaderm.sample_episodes(dataset, record.sampling, count)
     parts = pools(dataset, episodes.tested, episodes.names, record.protocol, record.episode_seed)[0]
-    pixels, start = (
+    pixels, learner = (
         dataset.pixels(saved.method.backbone.size),
-        replace(saved.method.learner, adaptation=Adaptation(0)),
+        replace(saved.method.learner, adaptation=AUTHORS),
     )
 
     def episode(number):
@@ -98,8 +98,7 @@ def leaks(dataset, record, out, count):
         scores = []
         for rows in (support, redrawn):
             labels = torch.arange(len(rows)) % 2
-            state = start.fit(network, as_images(pixels[support])[None], labels[: len(support)])
-            adapt(network, state, as_images(pixels[rows])[None], labels, AUTHORS)
+            state = learner.fit(network, as_images(pixels[rows])[None], labels, saved.prepared.moments(2))
             for from_queries in (False, True):
                 for layer in norm_layers(network).values():
                     layer.train(from_queries)
@@ -128,15 +127,17 @@ def main() -> None:
     first = {(r.learner, r.shots): r for r in records if (r.backbone, r.seed) == ("p4m", seed)}
     rows = []
     for shots in (1, 5):
-        scores = leaks(dataset, first["reptile", shots], out, arguments.episodes)
-        usual = np.mean(first["reptile", shots].episode_accuracy[: arguments.episodes])
+        scores = leaks(dataset, first["reptile-paper", shots], out, arguments.episodes)
+        usual = np.mean(first["reptile-paper", shots].episode_accuracy[: arguments.episodes])
         gains = [gain(scores[:, variant] - scores[:, 0]) for variant in (1, 2, 3)]
         rows.append([shots, Value(value=usual), Value(value=scores[:, 0].mean()), *gains])
     leaked = Table(
-        title="Leaks (reptile, 50 steps of Adam)", columns=["shots", "our adaptation", *VARIANTS], rows=rows
+        title="Leaks (reptile-paper, 50 steps of Adam)",
+        columns=["shots", "our adaptation", *VARIANTS],
+        rows=rows,
     )
     print(f"{dataset.title}. Percent; ± is the 95% interval over episodes.")
-    shared = shared_lesions(dataset, first["protonet", 1], out, arguments.lesion_episodes)
+    shared = shared_lesions(dataset, first["protonet-paper", 1], out, arguments.lesion_episodes)
     for table in (shared, unbalanced_accuracy(records), leaked):
         print(f"\n{as_text(table)}")
 

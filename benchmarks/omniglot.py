@@ -3,7 +3,7 @@
     python benchmarks/omniglot.py DATA/omniglot28.npz
 
 The file has MedMNIST's layout, with Vinyals' disjoint characters as its parts. The settings follow the
-papers' but for fewer steps; none was tuned.
+papers' but for fewer steps, and for ProtoNet's optimiser. Colours, crops and contrast do not suit drawings.
 """
 
 import argparse
@@ -16,18 +16,17 @@ from metaderm.runs.settings import single
 
 # 1 and 5 shots, as the authors' repositories give them. Reptile's are inductive, after 100,000 steps.
 PUBLISHED = {"protonet": (98.8, 99.7), "reptile": (95.39, 98.90)}
-NETWORK = {"size": 28, "filters": [64] * 4, "readout": "last", "features": "raw"}
+NETWORK = {"size": 28, "filters": [64] * 4}
 NO_AUGMENTATION = {"rotation": 0, "scale": 0, "shift": 0, "flip": False, "jitter": 0}
-PROTONET = {"steps": 2000, "train_ways": 40, "train_shots": 1, "train_queries": 3, "sharpness": 1}
+PROTONET = {"steps": 1000, "optimizer": "muon", "train_ways": 40, "train_shots": 1, "train_queries": 3}
 REPTILE = {
     **{"steps": 2500, "tasks": 4, "train_shots": 10, "inner_steps": 5, "inner_batch": 10, "inner_lr": 1e-3},
     **{"adapt_steps": 50, "adapt_batch": 5, "adapt_optimizer": "adam", "adapt_lr": 1e-3},
-    **{"adapt_norm": "support", "head_start": "learned", "inner_head": "learned"},
 }
 RUNS = {
-    "protonet": ("protonet", PROTONET, 2000),
-    "reptile": ("reptile", REPTILE, 200),
-    "fine-tuning from random weights": ("reptile", REPTILE | {"steps": 0}, 200),
+    "protonet": ("protonet-paper", PROTONET, 2000),
+    "reptile": ("reptile-paper", REPTILE, 200),
+    "fine-tuning from random weights": ("reptile-paper", REPTILE | {"steps": 0}, 200),
 }
 
 
@@ -49,10 +48,13 @@ def main() -> None:
     parser.add_argument("--out", default="runs/omniglot")
     parser.add_argument("--episodes", type=int, help="for every learner")
     parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="for every learner")
+    parser.add_argument("--only", choices=RUNS, help="run one row of the table")
     arguments = parser.parse_args()
     dataset = omniglot(arguments.file)
     rows = [["5-way accuracy", "1 shot", "5 shots", "published", "episodes", "training"]]
     for name, (learner, settings, episodes) in RUNS.items():
+        if arguments.only not in (None, name):
+            continue
         episodes, settings = arguments.episodes or episodes, settings | single(arguments.set)
         one, five, *_ = metaderm.bench(
             dataset, learner=learner, backbone="plain", ways=5, shots=(1, 5), protocol="imagewise",

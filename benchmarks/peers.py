@@ -3,7 +3,7 @@
     python benchmarks/peers.py [--data DATA/isic2018] [--jobs step-standard,score] [--json]
 
 The peers get an environment of their own, which shares this one's torch so that both sides use the same
-kernels. Building learn2learn needs a C compiler. All jobs take about half an hour on two cores.
+kernels. Building learn2learn needs a C compiler. All jobs take about 20 minutes on two cores.
 """
 
 import argparse
@@ -65,10 +65,14 @@ def main() -> None:
     )
     parser.add_argument("--jobs", default="", help="a comma list; all by default")
     parser.add_argument("--json", action="store_true", help="print one object from each job to its ratio")
+    parser.add_argument(
+        "--tiny", action="store_true", help="only check that the jobs run; the figures mean nothing"
+    )
     parser.add_argument("--environment", type=Path, default=user_cache_path("metaderm-peers"))
     arguments = parser.parse_args()
     python = build_environment(arguments.environment.absolute())
     command = [python, "-m", "benchmarks.speed.main", arguments.data, arguments.jobs, "json" * arguments.json]
+    command.append("tiny" * arguments.tiny)
     sys.exit(subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode)
 
 

@@ -16,7 +16,7 @@ from metaderm.audits.robustness.audit import SUMMARY
 from metaderm.audits.robustness.grids import whole_grid
 from metaderm.audits.robustness.perturbations import Severities, perturbed
 from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
-from metaderm.classifiers.taxonomy.recipe import WHOLE_NETWORK, TaxonomyTraining
+from metaderm.classifiers.taxonomy.recipe import PLAIN_NETWORKS, WHOLE_NETWORK, TaxonomyTraining
 from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.exhibits import Table, Value
 from metaderm.progress import note
@@ -47,7 +47,7 @@ def grids(dataset, backbone, filters, steps):
     settings = (
         WHOLE_NETWORK | UNAUGMENTED | {"size": 28, "filters": filters, "steps": steps, "tasks": 1, "lr": 0.01}
     )
-    body, recipe = resolve_body(backbone, [settings]), configure(TaxonomyTraining(), settings)
+    body, recipe = resolve_body(backbone, [PLAIN_NETWORKS, settings]), configure(TaxonomyTraining(), settings)
     design = TaxonomyClassifier(
         {}, describe(body, recipe, taxonomy_for(dataset), dataset, 0), local_compute()
     )

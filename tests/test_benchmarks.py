@@ -41,6 +41,10 @@ RUNS = [
     (f"duplicates.py {ISIC} {{data}}/pairs.csv", '"known_pairs": 1'),
     (f"fine_classes.py {TINY}", r"balanced accuracy +\d"),
     ("flaws.py {runs}/paper --episodes 2 --lesion-episodes 4", "query-batch statistics"),
+    (
+        f"from_scratch.py --datasets isic2018 --seeds 0 1 {TINY} --set filters=[2] --set episodes=4",
+        r"all three +[-+]\d",
+    ),
     ("generate_copies.py {data}/tables copies", "pad-ufes-20: 2 images"),
     ("kills.py --kills 1", "1 kills, all resumed"),
     ("large_dataset.py --images 40 --classes 4", "400 images: .* 196 groups, truly 196", "in_one_process"),
@@ -49,7 +53,7 @@ RUNS = [
     (f"ood.py flags {ARRAYS} {FEW_SHOT} {{runs}}/tree --draws 2", r"(?s)2-way 1-shot +\d.*mean over classes"),
     (f"ood.py threshold {ARRAYS} {FEW_SHOT}", r"to a head image +\d"),
     (f"ood.py speed {FEW_SHOT}", r"scan +[\d.]+ ms"),
-    ("peers.py --help", "--environment"),  # anything more installs the peers
+    ("peers.py --help", "--tiny"),  # .ci/run runs its jobs, which need the peers installed
     ("planted.py 'support among the queries'", "queries: tests/episodes/"),
     (f"pneumonia.py {ARRAYS} --steps 1 --networks 2", "blur, three times"),
     ("skin_tone.py gap --trials 2", "2 trials"),
@@ -128,7 +132,9 @@ def runs(data):
         patch.setenv("METADERM_CACHE", str(data / "cache"))
         few = {"dataset": "isic2018", "episodes": 2, **options}
         metaderm.bench(learner="protonet", shots=1, out=data / "runs/few-shot", **few)
-        metaderm.bench(learner="protonet,reptile", protocol="mahajan2020", out=data / "runs/paper", **few)
+        metaderm.bench(
+            learner="protonet-paper,reptile-paper", protocol="mahajan2020", out=data / "runs/paper", **few
+        )
         metaderm.train_taxonomy("isic2018", preset="quick", folds=2, out=data / "runs/tree", **options)
     return data / "runs"
 

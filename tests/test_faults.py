@@ -92,7 +92,7 @@ def test_the_data_folder_is_only_read(metaderm):
     for folder in folders:
         folder.chmod(0o555)
     before = state()  # root ignores permissions, so look for writes too
-    assert len(scores(metaderm(*BENCH))) == 2
+    assert len(scores(metaderm(*BENCH))) == 3
     assert "No problems" in metaderm("data", "check", "--dataset", "custom", "--data", "data")
     assert state() == before
     for folder in folders:

@@ -98,7 +98,7 @@ def test_a_new_class_with_patients_folders_is_not_read_as_several_classes(run, f
 
 
 def test_a_network_that_adapts_needs_its_earlier_images_to_add_to(run, files, metaderm):
-    run(learner="finetune")
+    run(learner="finetune", settings={"adapt_layers": "all"})
     Classifier("runs").fit("support").save("first.safetensors")
     add_examples(files, c0=2)
     words = "predict", "all/0.png", "--json", "--model", "first.safetensors", "--support", "more"

@@ -52,7 +52,7 @@ def _gap(dataset, recipe, peer_update, seed):
     """The distance between the two updates, over the length of the peer's."""
     labels = dataset.table["label"].factorize()[0]
     data = training_set(dataset.pixels(32), labels, np.arange(len(labels)), Compute())
-    start = recipe.network(new_encoder(resolve_method("protonet"), seed), data.classes).train()
+    start = recipe.network(new_encoder(resolve_method("protonet-paper"), seed), data.classes).train()
     ours = copy.deepcopy(start)
     train(ours, recipe, data, 0, Compute())
     theirs = peer_update(start, recipe, Batches(data, recipe.augmentation, np.random.default_rng([0, 0, 0])))
@@ -77,8 +77,15 @@ def bdcspn_gap():
 def check() -> dict[str, float]:
     """Each gap. Raises if one is too large."""
     dataset, one_step = load_dataset("demo"), {"steps": 1, "tasks": 1, "optimizer": "sgd", "lr": 0.5}
+    one_step |= {"contrast_weight": 0}  # the peers have no such term
     reptile = ReptileTraining(
-        **one_step, train_ways=2, inner_optimizer="sgd", inner_lr=0.05, inner_head="learned"
+        **one_step,
+        train_ways=2,
+        train_shots=20,
+        inner_batch=8,
+        inner_optimizer="sgd",
+        inner_lr=0.05,
+        inner_head="learned",
     )
     gaps = {
         "ProtoNet's update": update_gap(dataset, Episodic(**one_step), protonet_update),

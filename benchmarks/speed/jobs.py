@@ -1,7 +1,9 @@
 """Each job sets up both sides and returns them as functions. A side returns its accuracies, if it has any."""
 
+import itertools
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -17,22 +19,25 @@ from easyfsl.methods import PrototypicalNetworks
 from easyfsl.samplers import TaskSampler
 from easyfsl.utils import evaluate
 from PIL import Image
+from torch import nn
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from benchmarks.speed import peer
-from metaderm import Sampling, load_dataset, sample_episodes
+from metaderm import Dataset, Sampling, load_dataset, sample_episodes
 from metaderm.episodes.protocols import group_numbers
 from metaderm.episodes.split import make_folds
 from metaderm.learners.prepared import Prepared
 from metaderm.learners.protonet import ProtoNet
 from metaderm.learners.solve import solve_by_head
+from metaderm.learners.supervised import Supervised
+from metaderm.runs.bench import LEARNERS
 from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.evaluate import solve
 from metaderm.runs.method import resolve_method
 from metaderm.runs.prepare import reference_rows
-from metaderm.runs.settings import preset_settings
+from metaderm.runs.settings import assignment, preset_settings
 from metaderm.scoring.score import score_episodes
 from metaderm.store.cache import cache_root, clear_cache
 from metaderm.training.batches import training_set
@@ -47,10 +52,25 @@ torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None
 
 
 @dataclass(frozen=True)
+class Work:
+    """What every job gets. A tiny run only shows that the jobs still work."""
+
+    dataset: Dataset
+    folder: str
+    tiny: bool
+
+    @property
+    def settings(self):
+        return {"size": 16, "filters": [2, 2], "steps": 1, "episodes": 2} if self.tiny else {}
+
+    def sized(self, count):
+        return min(count, 4) if self.tiny else count
+
+
+@dataclass(frozen=True)
 class Sides:
     ours: Callable[[], list[float] | None]
     theirs: Callable[[], list[float] | None]
-    rounds: int = 3
     flops: float = 0  # of direct convolutions, where they bound the job
 
 
@@ -61,61 +81,60 @@ def scored(dataset, episodes, batches):
     return score_episodes(episodes, probabilities, group_numbers(dataset), balanced=True).accuracy
 
 
-def peer_scores(network, space, method, dataset, data, rows, count):
+def peer_scores(network, space, learner, dataset, data, rows, count):
+    adaptation = getattr(learner, "adaptation", None)
+    whole = adaptation and adaptation.adapt_layers == "all"
+    data = data if whole else peer.embedded(network, space, data)
     suites = [peer.replayed(data, sample_episodes(dataset, Sampling(shots=k), count), rows) for k in SHOTS]
-    if method.learner_name == "protonet":
-        return [peer.score_prototypes(network, space, tasks) for tasks in suites]
-    return [peer.score_adapted(network, space, method.learner, tasks) for tasks in suites]
+    if not adaptation:
+        return [peer.score_prototypes(tasks) for tasks in suites]
+    body = nn.Sequential(network, space) if whole else nn.Identity()
+    return [peer.score_adapted(body, learner, tasks) for tasks in suites]
 
 
-def bench(dataset, folder):
-    """Ours is the whole command from a cold cache. The peer starts with its images decoded."""
-    methods, (fold,) = (
-        [resolve_method(name) for name in ("reptile", "protonet", "finetune")],
-        make_folds(dataset, "test", 2),
-    )
+def bench(work):
+    """Ours is the whole command from a cold cache. The peer starts with its images decoded.
+
+    Each round has another training seed.
+    """
+    dataset, (fold,) = work.dataset, make_folds(work.dataset, "test", 2)
+    methods = [resolve_method(name, layers=[work.settings]) for name in LEARNERS]
     head, tail = (peer.in_memory(dataset, rows, methods[0].backbone.size) for rows in (fold.train, fold.test))
+    our_seeds, their_seeds = itertools.count(), itertools.count()
 
     def ours():
         with tempfile.TemporaryDirectory() as scratch:
-            words = [
-                "bench",
-                "--dataset",
-                "isic2018",
-                "--data",
-                folder,
-                "--out",
-                scratch,
-                "--device",
-                "cpu",
-                "--json",
-            ]
+            words = ["bench", "--dataset", "isic2018", "--data", work.folder, "--out", scratch, "--json"]
+            words += ["--device", "cpu", "--seed", str(next(our_seeds))]
+            words += [f"--set={assignment(*item)}" for item in work.settings.items()]
             environment = os.environ | {"METADERM_CACHE": scratch}
             output = subprocess.check_output([sys.executable, "-m", "metaderm", *words], env=environment)
-        return [record["accuracy"] for record in json.loads(output) if record["learner"] != "color"]
+        return [record["accuracy"] for record in json.loads(output) if record["learner"] in LEARNERS]
 
     def theirs():
-        scores = []
+        scores, seed = [], next(their_seeds)
         for method in methods:
-            learner, network = method.learner, peer.Network(method.backbone)
+            torch.manual_seed(seed)
+            random.seed(seed)
+            learner, network = method.learner, peer.Network(method.backbone, head)
             peer.TRAINERS[learner.recipe.name](network, learner.recipe, head)
-            places = np.searchsorted(
-                fold.train, reference_rows(dataset, fold.train, learner.reference_images)
-            )
-            space = peer.fit_space(network, learner, head, places)
-            scores += peer_scores(network, space, method, dataset, tail, fold.test, method.episodes)
+            references = reference_rows(dataset, fold.train, learner.reference_images)
+            space = peer.fit_space(network, learner, head, np.searchsorted(fold.train, references))
+            scores += peer_scores(network, space, learner, dataset, tail, fold.test, method.episodes)
         return scores
 
-    return Sides(ours, theirs, rounds=1)
+    return Sides(ours, theirs)
 
 
-def _testing(dataset, name, count, rounds):
+def _testing(work, name, episodes):
     """Both sides test one briefly trained network, with the same weights."""
-    method, (fold,) = resolve_method(name), make_folds(dataset, "test", 2)
+    dataset, count, (fold,) = work.dataset, work.sized(episodes), make_folds(work.dataset, "test", 2)
+    every_layer = {"adapt_layers": "all", "adapt_steps": 5, "adapt_lr": 1e-3}
+    method = resolve_method(name, layers=[every_layer, {"filter_mean": 1}, work.settings])
     rows, size = reference_rows(dataset, fold.train, 400), method.backbone.size
     head, tail = peer.in_memory(dataset, rows, size), peer.in_memory(dataset, fold.test, size)
-    network, encoder = peer.Network(method.backbone), new_encoder(method)
-    peer.train_supervised(network, replace(resolve_method("finetune").learner.recipe, steps=30), head)
+    network, encoder = peer.Network(method.backbone, head), new_encoder(method)
+    peer.train_supervised(network, Supervised(steps=work.sized(30)), head)
     space = peer.fit_space(network, method.learner, head, range(len(rows)))
     network.copy_into(encoder)
 
@@ -132,22 +151,22 @@ def _testing(dataset, name, count, rounds):
     images = len(fold.test) if steps is None else count * sum(30 + 2 * k * (1 + 3 * steps) for k in SHOTS)
     return Sides(
         ours,
-        lambda: peer_scores(network, space, method, dataset, tail, fold.test, count),
-        rounds,
+        lambda: peer_scores(network, space, method.learner, dataset, tail, fold.test, count),
         images * encoder.cost()[1],
     )
 
 
-def adapt(dataset, _):
-    return _testing(dataset, "finetune", count=16, rounds=3)
+def adapt(work):
+    return _testing(work, "finetune", 16)
 
 
-def protonet(dataset, _):
-    return _testing(dataset, "protonet", count=600, rounds=1)
+def protonet(work):
+    return _testing(work, "protonet", 600)
 
 
-def _step(dataset, preset, steps):
-    method = resolve_method("finetune", "p4m", preset_settings(preset), [{"steps": steps}])
+def _step(work, preset, steps):
+    dataset, steps = work.dataset, work.sized(steps)
+    method = resolve_method("finetune", "p4m", preset_settings(preset), [work.settings, {"steps": steps}])
     recipe, size = method.learner.recipe, method.backbone.size
     rows = reference_rows(dataset, make_folds(dataset, "test", 2)[0].train, 200)
     labels = dataset.table["label"].iloc[rows].factorize()[0]
@@ -155,11 +174,12 @@ def _step(dataset, preset, steps):
         training_set(dataset.pixels(size, rows), labels, rows, CPU),
         peer.in_memory(dataset, rows, size),
     )
-    ours, theirs = recipe.network(new_encoder(method), data.classes), peer.Network(method.backbone)
+    ours, theirs = recipe.network(new_encoder(method), data.classes), peer.Network(method.backbone, head)
+    images = recipe.tasks * recipe.batch * recipe.copies
     sides = Sides(
         lambda: train(ours, recipe, data, 0, CPU) and None,
         lambda: peer.train_supervised(theirs, recipe, head),
-        flops=3 * ours.encoder.cost()[1] * steps * recipe.tasks * recipe.batch,
+        flops=3 * ours.encoder.cost()[1] * steps * images * recipe.augmentation.train_crop**2,
     )
     warm_up = replace(recipe, steps=1)
     train(ours, warm_up, data, 0, CPU)
@@ -167,16 +187,17 @@ def _step(dataset, preset, steps):
     return sides
 
 
-def step_standard(dataset, _):
-    return _step(dataset, "standard", 40)
+def step_standard(work):
+    return _step(work, "standard", 40)
 
 
-def step_paper(dataset, _):
-    return _step(dataset, "paper", 2)
+def step_paper(work):
+    return _step(work, "paper", 2)
 
 
-def score(dataset, _):
+def score(work):
     """10,000 2-way 5-shot episodes of 512 random features. easyfsl gives only their accuracy."""
+    dataset, count = work.dataset, work.sized(10_000)
     rows, rng = make_folds(dataset, "test", 2)[0].test, np.random.default_rng(0)
     labels = dataset.table["label"].factorize()[0]
     features = (
@@ -186,23 +207,25 @@ def score(dataset, _):
     theirs = FeaturesDataset(labels[rows].tolist(), features[rows], list(dataset.classes))
 
     def ours():
-        episodes = sample_episodes(dataset, Sampling(), 10_000)
+        episodes = sample_episodes(dataset, Sampling(), count)
         return [scored(dataset, episodes, solve_by_head(ProtoNet(), features, episodes, CPU))]
 
     def easyfsl():
-        sampler = TaskSampler(theirs, n_way=2, n_shot=5, n_query=15, n_tasks=10_000)
+        sampler = TaskSampler(theirs, n_way=2, n_shot=5, n_query=15, n_tasks=count)
         loader = DataLoader(theirs, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn)
         return [evaluate(PrototypicalNetworks(), loader, device="cpu", use_tqdm=False)]
 
     return Sides(ours, easyfsl)
 
 
-def _decode(dataset, folder, width, height, count):
+def _decode(work, width, height, count):
     """JPEGs of this size, made from the dataset's images with grain added for a camera's detail."""
     root, rng = Path(tempfile.mkdtemp(dir=cache_root())), np.random.default_rng(0)
     grain = rng.integers(-7, 8, (height, width, 3))
-    for number, name in enumerate(dataset.table["image"][:count]):
-        pixels = np.asarray(Image.open(next(Path(folder).glob(name))).resize((width, height), Image.BICUBIC))
+    for number, name in enumerate(work.dataset.table["image"][: work.sized(count)]):
+        pixels = np.asarray(
+            Image.open(next(Path(work.folder).glob(name))).resize((width, height), Image.BICUBIC)
+        )
         (root / str(number % 4)).mkdir(exist_ok=True)
         Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(
             root / str(number % 4) / f"{number}.jpg", **JPEG[width]
@@ -225,7 +248,7 @@ JOBS = {
     "adapt": adapt,
     "protonet": protonet,
     "score": score,
-    "decode 600x450": lambda dataset, folder: _decode(dataset, folder, 600, 450, 1500),
-    "decode 1640x1130": lambda dataset, folder: _decode(dataset, folder, 1640, 1130, 300),
+    "decode 600x450": lambda work: _decode(work, 600, 450, 1500),
+    "decode 1640x1130": lambda work: _decode(work, 1640, 1130, 300),
     "bench": bench,
 }

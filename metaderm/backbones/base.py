@@ -12,7 +12,7 @@ from metaderm.data.dataset import Dataset
 from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
 
-Readout = Literal["last", "layers", "unit-layers"]
+Readout = Literal["last", "layers", "unit-layers", "statistics"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Backbone:
     revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
     order: ClassVar[int] = 1  # orientations in each field of the maps, which the readout pools over
     family: ClassVar[str] = ""  # a name under which presets reach several backbones
+    trains_on_crops: ClassVar[bool] = False  # whether its network may get images smaller than `size`
 
     size: Side = 64
     readout: Readout = "last"

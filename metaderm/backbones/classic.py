@@ -20,6 +20,7 @@ class Conv4(Backbone):
     """Four blocks of 64 filters (Vinyals et al., 2016)."""
 
     family: ClassVar[str] = "classic"
+    trains_on_crops: ClassVar[bool] = True
 
     filters: Widths = (64, 64, 64, 64)
 

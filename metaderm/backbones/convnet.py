@@ -1,15 +1,16 @@
 """One convolutional network with a choice of symmetry group: `plain`, `p4` and `p4m`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone, Readout
+from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
-from metaderm.bounds import Widths
+from metaderm.bounds import Share, Widths
 
 VECTOR_WIDTH = 8
 
@@ -62,12 +63,13 @@ class Block(nn.Module):
 
 
 class ConvNet(nn.Module):
-    def __init__(self, blocks: list[nn.Module]) -> None:
+    def __init__(self, blocks: list[nn.Module], colors: Decorrelation | None = None) -> None:
         super().__init__()
+        self.colors = colors
         self.blocks = nn.ModuleList(blocks)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [images - 0.5]
+        maps = [self.colors(images) if self.colors else images - 0.5]
         for block in self.blocks:
             maps.append(block(maps[-1]))
         return maps[1:]
@@ -78,16 +80,22 @@ class Plain(Backbone):
     """Ordinary convolutions, with as many parameters as p4 and p4m."""
 
     family: ClassVar[str] = "convnet"
+    trains_on_crops: ClassVar[bool] = True
 
     filters: Widths = (11, 23, 45, 91)
-    readout: Readout = "layers"
+    readout: Readout = "statistics"
+    input_colors: Literal["raw", "decorrelated"] = "decorrelated"
+    filter_mean: Share = 0.3  # how much of its mean over the taps a filter keeps
 
     def conv(self, in_fields: int, out_fields: int, first: bool) -> nn.Module:
-        return GroupConv(in_fields, out_fields, self.order, 1 if first else self.order)
+        return GroupConv(in_fields, out_fields, self.order, 1 if first else self.order, self.filter_mean)
 
     def network(self) -> nn.Module:
         widths = zip((3, *self.filters), self.filters, strict=False)
-        return ConvNet([Block(self.conv(a, b, depth == 0), b) for depth, (a, b) in enumerate(widths)])
+        blocks: list[nn.Module] = [
+            Block(self.conv(a, b, depth == 0), b) for depth, (a, b) in enumerate(widths)
+        ]
+        return ConvNet(blocks, Decorrelation() if self.input_colors == "decorrelated" else None)
 
 
 @dataclass(frozen=True)

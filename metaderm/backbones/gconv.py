@@ -55,15 +55,18 @@ class _Expand(torch.autograd.Function):
 class GroupConv(nn.Module):
     """A 3x3 convolution over the trivial group (`order` 1), p4 (4) or p4m (8).
 
-    `in_order` is 1 where the input is an image, else `order`.
+    `in_order` is 1 where the input is an image, else `order`. A filter keeps only the share `filter_mean` of
+    its mean over the taps: neighbouring pixels are nearly equal, so the mean would drown edges and texture.
     """
 
     index: Tensor
     inverse: Tensor
 
-    def __init__(self, in_fields: int, out_fields: int, order: int, in_order: int) -> None:
+    def __init__(
+        self, in_fields: int, out_fields: int, order: int, in_order: int, filter_mean: float = 1
+    ) -> None:
         super().__init__()
-        self.order = order
+        self.order, self.filter_mean = order, filter_mean
         self.weight = nn.Parameter(torch.empty(out_fields, 3, 3, in_order, in_fields))
         nn.init.normal_(self.weight, std=math.sqrt(1 / (9 * in_order * in_fields)))
         starts = torch.arange(out_fields).view(1, -1, 1) * 9 * in_order
@@ -74,7 +77,7 @@ class GroupConv(nn.Module):
 
     def filters(self) -> Tensor:
         """[G * out_fields, in_order * in_fields, 3, 3], channels-last."""
-        rows = self.weight.flatten(0, 3)
+        rows = (self.weight - (1 - self.filter_mean) * self.weight.mean((1, 2), keepdim=True)).flatten(0, 3)
         if self.order > 1:
             rows = _Expand.apply(rows, self.index, self.inverse)
         return rows.view(self.order * len(self.weight), 3, 3, -1).permute(0, 3, 1, 2)

@@ -56,9 +56,12 @@ def steerable_basis(flips: bool, first: bool) -> Tensor:
 class SteerableConv(nn.Module):
     basis: Tensor
 
-    def __init__(self, in_fields: int, out_fields: int, basis: Tensor) -> None:
+    def __init__(self, in_fields: int, out_fields: int, basis: Tensor, filter_mean: float = 1) -> None:
         super().__init__()
-        self.register_buffer("basis", basis.clone(), persistent=False)
+        # The mean is taken off in a round shape, since a square one could not be turned by 45 degrees.
+        disc = basis.square().sum((0, 1, 2))
+        lost = (1 - filter_mean) * basis.sum((3, 4), keepdim=True) * disc / disc.sum()
+        self.register_buffer("basis", basis - lost, persistent=False)
         scale = (basis.shape[1] / (in_fields * basis.square().sum())).sqrt()
         self.weight = nn.Parameter(torch.randn(out_fields, in_fields, len(basis)) * scale)
 
@@ -76,7 +79,9 @@ class C8(Plain):
     filters: Widths = (4, 8, 14, 28)
 
     def conv(self, in_fields: int, out_fields: int, first: bool) -> nn.Module:
-        return SteerableConv(in_fields, out_fields, steerable_basis(self.order == 16, first))
+        return SteerableConv(
+            in_fields, out_fields, steerable_basis(self.order == 16, first), self.filter_mean
+        )
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,9 @@ def reproduce(
     seed: Annotated[
         str | None, Option(help="For a paper: seeds of training and splits. Default: 0,1,2.")
     ] = None,
+    search: Annotated[
+        bool, Option("--search", help="For a paper: first choose learning rates on validation classes.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="For a paper: list the jobs, and estimate the time.")
     ] = False,
@@ -50,7 +53,13 @@ def reproduce(
     """
     from metaderm.runs.settings import single
 
-    for_paper = {"dataset": dataset, "preset": preset, "seed": seed, "dry_run": dry_run or None}
+    for_paper = {
+        "dataset": dataset,
+        "preset": preset,
+        "seed": seed,
+        "search": search or None,
+        "dry_run": dry_run or None,
+    }
     for_record = {"learner": learner, "backbone": backbone, "suite": suite}
     for_record |= changed(vars(reading))
     is_record = what.endswith(".json") or Path(what).is_file()

@@ -11,7 +11,7 @@ from metaderm.errors import MetadermError, unknown
 from metaderm.exhibits import Value
 from metaderm.leaderboard.collect import by_division, grouped
 from metaderm.leaderboard.labels import method_labels
-from metaderm.runs.record import Record
+from metaderm.runs.record import FIXED_FLOORS, Record
 from metaderm.scoring.paired import LEVEL, combined, difference, holm, mean_of, p_values, shared_ranks
 from metaderm.store.keys import content_key
 
@@ -22,23 +22,21 @@ class Entry:
 
     label: str
     records: list[Record]
+    episodes: int  # the first so many, which all the entries of its board ran
     rank: int | None = None  # within its division; floors have none
 
     @property
     def first(self) -> Record:
         return self.records[0]
 
-    @property
-    def episodes(self) -> int:
-        return min(record.episodes for record in self.records)
-
     @cached_property
     def accuracy(self) -> Value:
         """The mean over the seeds. The interval is over lesions and episodes, and the spread over seeds."""
-        if len(self.records) == 1:
+        if len(self.records) == 1 and self.first.episodes == self.episodes:
             return Value.within(self.first.accuracy, self.first.accuracy_interval.groups)
-        sample = combined(mean_of(self.records))
-        spread = np.std([np.mean(own.episode_accuracy[: self.episodes]) for own in self.records], ddof=1)
+        sample = combined(mean_of(self.records), self.episodes)
+        seeds = [np.mean(record.episode_accuracy[: self.episodes]) for record in self.records]
+        spread = np.std(seeds, ddof=1) if len(seeds) > 1 else None
         return Value.within(sample.mean, sample.uncertainty.half_width, spread=spread)
 
     def mean(self, name: str) -> float | None:
@@ -47,7 +45,7 @@ class Entry:
 
     def minus(self, other: "Entry") -> tuple[Value, float]:
         """The paired difference in accuracy, and its p-value."""
-        sample = difference(self.records, other.records)
+        sample = difference(self.records, other.records, self.episodes)
         spread = sample.uncertainty
         return Value.within(sample.mean, spread.half_width, unit="points"), float(
             p_values(sample.mean, spread)
@@ -112,27 +110,27 @@ def _data(record: Record) -> Hashable:
 
 
 def _entries(records: Sequence[Record], labels: dict[str, str]) -> list[Entry]:
-    entries = []
+    found: dict[str, list[Record]] = {}
     for label, members in grouped(records, lambda record: labels[record.key]).items():
         # Of two runs of one model, the longer holds the shorter.
         longest = {own.models or own.key: own for own in sorted(members, key=lambda own: own.episodes)}
         runs = sorted(longest.values(), key=lambda own: (own.seed, own.key))
-        if members[0].is_floor:
-            entries.append(Entry(label, [max(members, key=lambda own: (own.episodes, -own.seed))]))
-        elif not members[0].training_curve and members[0].models:  # without training, seeds change nothing
-            entries.append(Entry(label, [max(runs, key=lambda own: own.episodes)]))
+        first = members[0]
+        if first.models and not first.training_curve and (first.pretraining or first.learner in FIXED_FLOORS):
+            found[label] = [max(runs, key=lambda own: own.episodes)]  # its seeds change nothing
         elif len({own.seed for own in runs}) == len(runs):
-            entries.append(Entry(label, runs))
+            found[label] = runs
         else:
-            entries += [Entry(f"{label}, run {own.key[:6]}", [own]) for own in runs]
-    return entries
+            found |= {f"{label}, run {own.key[:6]}": [own] for own in runs}
+    shared = min(record.episodes for runs in found.values() for record in runs)
+    return [Entry(label, runs, shared) for label, runs in found.items()]
 
 
 def _ranked(entries: list[Entry]) -> list[Entry]:
     ranked = []
     for division, members in by_division(entries, lambda own: own.first.division).items():
         if division != "floor":
-            ranks = shared_ranks([own.records for own in members])
+            ranks = shared_ranks([own.records for own in members], members[0].episodes)
             members = [replace(own, rank=rank) for own, rank in zip(members, ranks, strict=True)]
         ranked += sorted(members, key=lambda own: (own.rank or 0, -own.accuracy.value, own.label))
     return ranked

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from metaderm.data.names import comma_list
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
-from metaderm.runs.record import Record, read_record
+from metaderm.runs.record import FIXED_FLOORS, FLOORS, Record, read_record
 from metaderm.runs.study import Study, read_study
 from metaderm.store.documents import DamagedRecord
 
@@ -94,8 +94,11 @@ def filtered(records: list[Record], filters: Mapping[str, Any]) -> list[Record]:
         present = {str(getattr(record, name)) for record in records}
         for value in sorted(wanted - present):
             raise unknown(f"--{name} among these records:", value, present)
-        keeps_floors = name in METHOD_FILTERS
-        records = [r for r in records if str(getattr(r, name)) in wanted or (keeps_floors and r.is_floor)]
+        # The untrained floor has a backbone, a preset and a seed of its own.
+        floors = FLOORS if name == "learner" else FIXED_FLOORS if name in METHOD_FILTERS else ()
+        records = [
+            r for r in records if str(getattr(r, name)) in wanted or (r.is_floor and r.learner in floors)
+        ]
     return records
 
 

@@ -1,12 +1,47 @@
-"""Naming each method by the settings in which it differs from its neighbours."""
+"""Naming each method by the settings in which it differs from its neighbours, and from its paper."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaderm.leaderboard.collect import grouped
-from metaderm.runs.record import EXTERNAL, Record
+from metaderm.learners.catalog import AS_PUBLISHED
+from metaderm.runs.record import EXTERNAL, FIXED_FLOORS, UNTRAINED, Record
 from metaderm.runs.settings import assignment
+
+ADDITIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "decorrelated colours": lambda settings: settings.get("input_colors") == "decorrelated",
+    "filters with little mean": lambda settings: settings.get("filter_mean", 1) < 1,
+    "a contrastive loss": lambda settings: settings.get("contrast_weight"),
+    "the Muon optimiser": lambda settings: (
+        "muon" in (settings.get("optimizer"), settings.get("inner_optimizer"))
+    ),
+    "a readout of every layer": lambda settings: settings.get("readout", "last") != "last",
+    "whitening": lambda settings: settings.get("features") == "whitened",
+}
+
+
+def method_notes(records: Sequence[Record]) -> list[str]:
+    """What a table's reader must know of its names: what we add to published methods, and the floor."""
+    ours = [record for record in records if record.learner in AS_PUBLISHED and record.preset != EXTERNAL]
+    added = {
+        record.key: tuple(name for name, has in ADDITIONS.items() if has(record.settings)) for record in ours
+    }
+    notes = []
+    for additions, members in grouped(ours, lambda record: added[record.key]).items():
+        names = sorted({record.learner for record in members})
+        if additions:
+            notes.append(
+                f"Our {_and(names)} add{'s' * (len(names) == 1)} to the published method: {_and(additions)}. "
+                f"For the method as published, run {_and([AS_PUBLISHED[name] for name in names])}."
+            )
+    if any(record.learner == UNTRAINED and record.is_floor for record in records):
+        notes.append("untrained is the same network, readout and whitening with initial weights.")
+    return notes
+
+
+def _and(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _traits(record: Record) -> dict[str, Any]:
@@ -27,7 +62,9 @@ def method_labels(records: Sequence[Record]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for family in grouped(records, lambda r: (r.learner, r.backbone, r.preset == EXTERNAL)).values():
         first = family[0]
-        if first.is_floor:  # the same under every preset, and on every device
+        if (
+            first.is_floor and first.learner in FIXED_FLOORS
+        ):  # the same under every preset, and on every device
             labels |= {record.key: first.learner for record in family}
             continue
         presets = grouped(family, lambda record: record.preset)

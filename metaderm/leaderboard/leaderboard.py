@@ -27,7 +27,7 @@ LEGEND = (
 )
 RANKS = (
     "A rank is one more than the number of methods in its division that are better by a paired test on the "
-    "episodes that both ran (5% level, with Holm's correction). MFLOPs embed one image."
+    "episodes that all ran (5% level, with Holm's correction). MFLOPs embed one image."
 )
 
 
@@ -43,7 +43,7 @@ class Leaderboard:
     @property
     def notes(self) -> list[str]:
         compared = (
-            f"Differences from {self.baseline} are paired, on the episodes that both ran; "
+            f"Differences from {self.baseline} are paired, on the episodes that all ran; "
             "* holds at the 5% level after Holm's correction."
         )
         explained = [LEGEND, *[RANKS] * (not self.pivoted), *[compared] * bool(self.baseline)]

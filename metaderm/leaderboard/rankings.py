@@ -7,6 +7,7 @@ from metaderm.data.names import some
 from metaderm.exhibits import Cell, Table, Value
 from metaderm.leaderboard.boards import Board, Entry
 from metaderm.leaderboard.collect import grouped
+from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.published import Published
 from metaderm.runs.record import Record
 
@@ -40,6 +41,14 @@ def _other_classes(own: Record) -> list[str]:
     return [f"Our {own.dataset} has {some(changes)}, so published figures may be for other images."] * bool(
         changes
     )
+
+
+def _shortened(board: Board) -> list[str]:
+    count = board.entries[0].episodes
+    longer = any(record.episodes > count for entry in board.entries for record in entry.records)
+    return [
+        f"Accuracy is on the first {count:,} episodes, which all ran. Other scores are of whole runs."
+    ] * longer
 
 
 def _cells(entry: Entry) -> dict[str, Cell]:
@@ -77,6 +86,7 @@ def ranking(board: Board, published: Sequence[Published], baseline: str | None, 
     notes += _other_classes(own) * bool(beside)
     if own.queries == "all" and own.protocol != "strict":
         notes.append(f"Always guessing an episode's largest class scores {100 * own.majority_rate:.1f}.")
+    notes += method_notes([entry.first for entry in board.entries]) + _shortened(board)
     notes += [EXPOSED] * any(entry.first.saw_test_set for entry in board.entries)
     facts = {"dataset": board.data} | {
         name: getattr(own, name) for name in ("split", "protocol", "ways", "shots")
@@ -113,6 +123,8 @@ def pivot(boards: Sequence[Board], published: Sequence[Published], baseline: str
     divisions = grouped(cells, lambda key: key[0])
     for division in sorted(divisions, key=lambda name: (name == PUBLISHED, name == "floor", name)):
         rows += [division, *([key[1], *map(cells[key].get, columns[1:])] for key in divisions[division])]
+    notes += method_notes([entry.first for board in boards for entry in board.entries])
+    notes += [note for board in boards for note in _shortened(board)]
     notes += [EXPOSED] * any(method.endswith("(!)") for _, method in cells)
     title = f"{boards[0].data}, " * (not several) + f"{boards[0].first.question}: accuracy"
     return Table(

@@ -21,7 +21,7 @@ class Learner:
     calibrated: ClassVar[bool] = False  # whether its default sharpness was fitted on validation classes
     needs: ClassVar[tuple[str, ...]] = ()  # "maps", "masks": extra inputs in each task
     backbone: ClassVar[str] = "p4m"  # used unless another is asked for
-    backbone_settings: ClassVar[Mapping[str, Any]] = {}  # defaults that it gives to any timm backbone
+    defaults: ClassVar[Mapping[str, Any]] = {}  # settings that it changes, in sections as a preset has them
 
     recipe: Recipe | None = field(default_factory=Supervised)  # skipped for a frozen backbone
     # Embeddings as they are; or centred, or whitened, by head images, and then of unit length.

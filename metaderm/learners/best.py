@@ -21,7 +21,7 @@ class Best(Learner):
     """Our most accurate recipe: frozen ConvNeXt and DINOv2, whitened by the head, shrunken class means."""
 
     backbone: ClassVar[str] = "timm:convnext_tiny.fb_in22k+vit_small_patch14_dinov2.lvd142m"
-    backbone_settings: ClassVar[Mapping[str, Any]] = {"readout": "unit-layers", "views": 4}
+    defaults: ClassVar[Mapping[str, Any]] = {"timm": {"readout": "unit-layers", "views": 4}}
     calibrated: ClassVar[bool] = True
 
     reference_images: Steps = 1200

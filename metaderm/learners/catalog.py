@@ -4,6 +4,7 @@ _HOMES = {
     "reptile": "Reptile",
     "protonet": "ProtoNet",
     "finetune": "Finetune",
+    "untrained": "Untrained",
     "color": "Color",
     "clinic": "Clinic",
     "best": "Best",
@@ -17,3 +18,7 @@ _HOMES = {
     "bdcspn": "Bdcspn",
 }
 LEARNERS = {name: f"metaderm.learners.{name}:{kind}" for name, kind in _HOMES.items()}
+AS_PUBLISHED = {name: f"{name}-paper" for name in ("reptile", "protonet", "finetune")}
+LEARNERS |= {
+    paper: f"metaderm.learners.as_published:{_HOMES[name]}Paper" for name, paper in AS_PUBLISHED.items()
+}

@@ -7,10 +7,10 @@ from typing import ClassVar, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metaderm.bounds import Count, Positive
+from metaderm.bounds import Count, Positive, Steps
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.reptile import ReptileTraining
-from metaderm.training.adapt import run
+from metaderm.training.adapt import run_body
 from metaderm.training.batches import Batches
 from metaderm.training.recipe import Recipe, gradient_of, trainable
 
@@ -18,22 +18,25 @@ from metaderm.training.recipe import Recipe, gradient_of, trainable
 @dataclass(frozen=True)
 class FomamlTraining(ReptileTraining):
     name: ClassVar[str] = "fomaml"
+    muon_rate: ClassVar[float] = 1
 
-    optimizer: Literal["adam", "sgd"] = "adam"
-    lr: Positive = 3e-3
+    steps: Steps = 300
+    lr: Positive = 8e-3
     train_shots: Count = 5
-    train_queries: Count = 8
+    train_queries: Count = 16
     inner_steps: Count = 3
     inner_batch: Count = 10
-    inner_optimizer: Literal["adam", "sgd"] = "sgd"
-    inner_lr: Positive = 0.1
+    inner_optimizer: Literal["adam", "sgd", "muon"] = "sgd"
+    inner_lr: Positive = 0.01
 
     def gradients(self, network: nn.Module, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
         shots = self.train_shots + self.train_queries
-        images, labels = batches.episode(self.train_ways or batches.data.classes, shots)
+        images, labels = batches.episode(self.train_ways or batches.data.classes, shots, self.copies)
         cut = len(labels) // shots * self.train_shots
         _, state = self.adapted(network, images[:cut], labels[:cut])
-        loss = F.cross_entropy(run(network, state, images[None, cut:])[0], labels[cut:])
+        embeddings = run_body(network, state, images[None, cut:])[0]
+        logits = F.linear(embeddings, state["head.weight"][0], state["head.bias"][0])
+        loss = F.cross_entropy(logits, labels[cut:]) + self.contrast(embeddings)
         return loss, [
             gradient[0] for gradient in gradient_of(loss, [state[name] for name in trainable(network)])
         ]

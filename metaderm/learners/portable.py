@@ -17,7 +17,7 @@ class Portable(Best):
     """What `predict` uses by default: frozen DINOv2 and the support set, with no head data."""
 
     backbone: ClassVar[str] = "timm:vit_small_patch14_dinov2.lvd142m"
-    backbone_settings: ClassVar[Mapping[str, Any]] = {"readout": "unit-layers", "views": 2}
+    defaults: ClassVar[Mapping[str, Any]] = {"timm": {"readout": "unit-layers", "views": 2}}
 
     recipe: Recipe | None = None
     features: Literal["raw", "centered", "whitened"] = "raw"

@@ -20,7 +20,8 @@ class Prepared:
 
     @property
     def adapts_encoder(self) -> bool:
-        return isinstance(self.learner, AdaptiveLearner) and self.encoder is not None
+        adapts = isinstance(self.learner, AdaptiveLearner) and self.learner.adaptation.adapt_layers == "all"
+        return adapts and self.encoder is not None
 
     def _start(self, ways: int) -> State:
         assert isinstance(self.learner, AdaptiveLearner)
@@ -30,10 +31,11 @@ class Prepared:
     def classifier(self, ways: int) -> nn.Module:
         """The network before adaptation. It takes images if the encoder adapts, else embeddings."""
         assert isinstance(self.learner, AdaptiveLearner)
-        body = self.space if self.encoder is None else nn.Sequential(self.encoder, self.space)
+        body = nn.Sequential(self.encoder, self.space) if self.encoder and self.adapts_encoder else self.space
         return self.learner.classifier(body, len(self.space.mean), ways, self._start(ways)).to(
             self.space.mean.device
         )
 
     def moments(self, ways: int) -> Tensor | None:
-        return self._start(ways).get("moments")
+        """Adam's state from meta-training, which is of every weight."""
+        return self._start(ways).get("moments") if self.adapts_encoder else None

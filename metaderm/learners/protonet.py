@@ -10,27 +10,28 @@ from metaderm.bounds import Count, Positive, Ways
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task, squared_distances
 from metaderm.training.batches import Batches
+from metaderm.training.contrast import Contrastive
 from metaderm.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Episodic(Recipe):
+class Episodic(Contrastive):
     name: ClassVar[str] = "episodic"
 
     train_ways: Ways = 4  # or every head class, if there are fewer
     train_shots: Count = 3
-    train_queries: Count = 3
-    train_sharpness: Positive = 1.0
+    train_queries: Count = 5
+    train_sharpness: Positive = 0.2
 
     def scores(self, task: Task) -> Tensor:
         return -self.train_sharpness * squared_distances(task.query, task.prototypes)
 
     def loss(self, network: nn.Module, batches: Batches) -> Tensor:
-        images, labels = batches.episode(self.train_ways, self.train_shots + self.train_queries)
-        ways = len(labels) // (self.train_shots + self.train_queries)
-        cut, embeddings = ways * self.train_shots, network(images).float()[None]
-        task = Task(embeddings[:, :cut], labels[:cut], embeddings[:, cut:], ways)
-        return F.cross_entropy(self.scores(task)[0], labels[cut:])
+        ways = min(self.train_ways, batches.data.classes)
+        images, labels = batches.episode(ways, self.train_shots + self.train_queries, self.copies)
+        cut, embeddings = ways * self.train_shots * self.copies, network(images).float()
+        task = Task(embeddings[None, :cut], labels[:cut], embeddings[None, cut:], ways)
+        return F.cross_entropy(self.scores(task)[0], labels[cut:]) + self.contrast(embeddings)
 
 
 @dataclass(frozen=True)

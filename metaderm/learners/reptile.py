@@ -12,24 +12,25 @@ from metaderm.bounds import Count, Positive, Steps, Ways
 from metaderm.learners.adaptive import AdaptiveLearner, start_at_prototypes
 from metaderm.training.adapt import Adaptation, State, adapt, run_body, stacked
 from metaderm.training.batches import Batches
+from metaderm.training.contrast import Contrastive
+from metaderm.training.muon import Muon
 from metaderm.training.recipe import Recipe, trainable
 
 
 @dataclass(frozen=True)
-class ReptileTraining(Recipe):
+class ReptileTraining(Contrastive):
     name: ClassVar[str] = "reptile"
     meta_learns: ClassVar[bool] = True
+    muon_rate: ClassVar[float] = 0.02  # Muon ignores the way's length, so this is its rate where `lr` is 1
 
-    steps: Steps = 400
-    optimizer: Literal["adam", "sgd"] = "sgd"
-    lr: Positive = 1.0  # the share of the way to the adapted weights
-    schedule: Literal["cosine", "linear", "constant"] = "linear"
+    steps: Steps = 100
+    lr: Positive = 1.0  # under SGD, the share of the way to the adapted weights
     train_ways: Ways | None = None  # the test's, by default
-    train_shots: Count = 20
-    inner_steps: Count = 5
-    inner_batch: Count = 8
-    inner_optimizer: Literal["adam", "sgd"] = "adam"
-    inner_lr: Positive = 3e-3
+    train_shots: Count = 48
+    inner_steps: Count = 3
+    inner_batch: Count = 32
+    inner_optimizer: Literal["adam", "sgd", "muon"] = "muon"
+    inner_lr: Positive = 2e-3
     # Classes take their ways at random, so a learned head starts each task knowing nothing, and a short
     # inner loop is over before the rest of the network gets a useful gradient.
     inner_head: Literal["prototypes", "learned"] = "prototypes"
@@ -37,12 +38,17 @@ class ReptileTraining(Recipe):
     def for_ways(self, ways: int) -> Self:
         return replace(self, train_ways=self.train_ways or ways)
 
+    def optimizer_for(self, weights: dict[str, Tensor]) -> torch.optim.Optimizer:
+        if self.optimizer == "muon":
+            return Muon(weights.values(), self.muon_rate * self.lr, self.weight_decay)
+        return super().optimizer_for(weights)
+
     def head(self, width: int, classes: int) -> nn.Module:
         return nn.Linear(width, min(self.train_ways or classes, classes))
 
     def network(self, encoder: Encoder, classes: int) -> nn.Module:
         network = super().network(encoder, classes)
-        if self.inner_optimizer == "adam":  # its second moments last from task to task
+        if self.inner_optimizer != "sgd":  # Adam's second moments last from task to task
             network.register_buffer(
                 "moments", torch.zeros(sum(w.numel() for w in trainable(network).values()) + 1)
             )
@@ -51,19 +57,28 @@ class ReptileTraining(Recipe):
     def adapted(self, network: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, State]:
         """Run the inner loop, keeping its running statistics in the network."""
         state, buffers = stacked(network, 1), dict(network.named_buffers())
-        settings = Adaptation(self.inner_steps, self.inner_batch, self.inner_optimizer, self.inner_lr)
+        batch = self.inner_batch * self.copies
+        settings = Adaptation(self.inner_steps, batch, self.inner_optimizer, self.inner_lr)
         if self.inner_head == "prototypes":
-            last = slice(-max(self.inner_batch, len(state["head.bias"][0])), None)
+            last = slice(-max(batch, self.copies * len(state["head.bias"][0])), None)
             with torch.no_grad():
                 start_at_prototypes(state, labels[last], 1, run_body(network, state, images[None, last]))
-        losses, moments = adapt(network, state, images[None], labels, settings, buffers.get("moments"))
+        losses, moments = adapt(
+            network,
+            state,
+            images[None],
+            labels,
+            settings,
+            buffers.get("moments"),
+            added_loss=lambda embeddings: self.contrast(embeddings[0]),
+        )
         for name, tensor in (state | ({} if moments is None else {"moments": moments})).items():
             if name in buffers:
                 buffers[name].copy_(tensor[0])
         return losses[0], state
 
     def gradients(self, network: nn.Module, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
-        task = batches.episode(self.train_ways or batches.data.classes, self.train_shots)
+        task = batches.episode(self.train_ways or batches.data.classes, self.train_shots, self.copies)
         loss, state = self.adapted(network, *task)
         return loss, [(weight - state[name][0]).detach() for name, weight in trainable(network).items()]
 

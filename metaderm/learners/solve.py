@@ -96,7 +96,8 @@ def solve_by_adapting(
     """
     learner, labels, local = prepared.learner, _labels(episodes, compute), threading.local()
     assert isinstance(learner, AdaptiveLearner)
-    encoder = prepared.encoder
+    encoder = prepared.encoder if prepared.adapts_encoder else None
+    moments = prepared.moments(episodes.ways)
     fetch = (
         partial(as_images, device=compute.device)
         if encoder
@@ -115,7 +116,7 @@ def solve_by_adapting(
     def solve(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not hasattr(local, "network"):  # running with other weights is not safe on a shared module
             local.network = prepared.classifier(episodes.ways)
-        network, moments = local.network, prepared.moments(episodes.ways)
+        network = local.network
         support, query = _images_of(episodes, numbers)
         with compute.autocast():
             state = learner.fit(network, fetch(inputs[support]), labels, moments)

@@ -9,20 +9,25 @@ from torch import Tensor, nn
 from metaderm.bounds import Count
 from metaderm.training.augment import Mixing
 from metaderm.training.batches import Batches
-from metaderm.training.recipe import Recipe
+from metaderm.training.contrast import Contrastive
 
 
 @dataclass(frozen=True)
-class Supervised(Recipe):
+class Supervised(Contrastive):
     name: ClassVar[str] = "supervised"
 
-    batch: Count = 16  # images in each task
+    batch: Count = 32  # images in each task
     mixing: Mixing = field(default_factory=Mixing)
 
     def head(self, width: int, classes: int) -> nn.Module:
         return nn.Linear(width, classes)
 
     def loss(self, network: nn.Module, batches: Batches) -> Tensor:
-        images, labels = batches.labelled(self.batch)
-        images, targets = self.mixing(images, F.one_hot(labels, batches.data.classes).float(), batches.rng)
-        return F.cross_entropy(network(images), targets)
+        images, labels = batches.labelled(self.batch, self.copies)
+        targets = F.one_hot(labels, batches.data.classes).float()
+        # The copies of an image are mixed with those of one other, so that they stay twins.
+        images, targets = (values.unflatten(0, (-1, self.copies)) for values in (images, targets))
+        images, targets = (values.flatten(0, 1) for values in self.mixing(images, targets, batches.rng))
+        encoder, classifier = network.children()
+        embeddings = encoder(images)
+        return F.cross_entropy(classifier(embeddings), targets) + self.contrast(embeddings)

@@ -6,6 +6,7 @@ from typing import Any
 from metaderm.data.names import some, with_caveats
 from metaderm.exhibits import Cell, Table
 from metaderm.leaderboard.collect import by_division, grouped
+from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.rankings import EXPOSED
 from metaderm.reports.tables import as_text
 from metaderm.runs.record import Record
@@ -77,6 +78,7 @@ def _tables(title: str, records: Sequence[Record]) -> list[Table]:
             table.notes.append(
                 f"* Too small for {shots}-shot episodes, so left out ({len(names)}): {some(names, 100)}"
             )
+    table.notes.extend(method_notes(records))
     table.notes.extend([EXPOSED] * any(record.saw_test_set for record in records))
     return [table, _per_class(records)] if any(r.all_ways or r.with_head for r in records) else [table]
 

@@ -1,5 +1,6 @@
 """The paper's claims, each as a difference between cells of its grid."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from metaderm.exhibits import Value
 from metaderm.leaderboard.collect import grouped
+from metaderm.reproduce.grid import METHOD_OF, VERSIONS
 from metaderm.runs.record import Record
 from metaderm.scoring.intervals import Uncertainty, uncertainty
 from metaderm.scoring.paired import LEVEL, Sample, combined, holm, mean_of, p_values
@@ -15,10 +17,13 @@ Cells = Callable[[Record], bool]
 # The cells that are said to be better, and those that they are compared with.
 CLAIMS: dict[str, tuple[Cells, Cells]] = {
     "G-convolutions beat plain ones": (lambda r: r.backbone == "p4m", lambda r: r.backbone == "plain"),
-    "Meta-learning beats fine-tuning": (lambda r: r.learner != "finetune", lambda r: r.learner == "finetune"),
+    "Meta-learning beats fine-tuning": (
+        lambda r: METHOD_OF[r.learner] != "finetune",
+        lambda r: METHOD_OF[r.learner] == "finetune",
+    ),
     "Reptile beats ProtoNet from 3 shots": (
-        lambda r: r.learner == "reptile" and r.shots >= 3,
-        lambda r: r.learner == "protonet" and r.shots >= 3,
+        lambda r: METHOD_OF[r.learner] == "reptile" and r.shots >= 3,
+        lambda r: METHOD_OF[r.learner] == "protonet" and r.shots >= 3,
     ),
     "More shots help (5 against 1)": (lambda r: r.shots == 5, lambda r: r.shots == 1),
 }
@@ -27,9 +32,10 @@ CLAIMS: dict[str, tuple[Cells, Cells]] = {
 @dataclass(frozen=True)
 class Verdict:
     dataset: str
+    version: str
     claim: str
     difference: Value
-    p: float  # after correction for all the claims tested
+    p: float  # after correction for the number of claims
     verdict: str
 
 
@@ -53,14 +59,15 @@ def _difference(records: Sequence[Record], better: Cells, worse: Cells) -> tuple
 def judge_claims(records: Sequence[Record]) -> list[Verdict]:
     """On the 2-way results. One seed says nothing of the luck of training, so it decides nothing."""
     datasets = grouped((record for record in records if record.ways == 2), lambda record: record.dataset)
-    tested = {
-        (name, claim): _difference(own, *CLAIMS[claim]) for name, own in datasets.items() for claim in CLAIMS
-    }
-    adjusted = holm([float(p_values(*own)) for own in tested.values()])
     several, verdicts = len({record.seed for record in records}) > 1, []
-    for ((name, claim), (mean, spread)), p in zip(tested.items(), adjusted, strict=True):
-        verdict = "undecided" if p >= LEVEL or not several else "supported" if mean > 0 else "contradicted"
-        verdicts.append(
-            Verdict(name, claim, Value.within(mean, spread.half_width, unit="points"), p, verdict)
-        )
+    for (name, results), (version, learners) in itertools.product(datasets.items(), VERSIONS.items()):
+        cells = [record for record in results if record.learner in learners.values()]
+        tested = {claim: _difference(cells, *sides) for claim, sides in CLAIMS.items()}
+        adjusted = holm([float(p_values(*difference)) for difference in tested.values()])
+        for (claim, (mean, spread)), p in zip(tested.items(), adjusted, strict=True):
+            verdict = (
+                "undecided" if p >= LEVEL or not several else "supported" if mean > 0 else "contradicted"
+            )
+            difference = Value.within(mean, spread.half_width, unit="points")
+            verdicts.append(Verdict(name, version, claim, difference, p, verdict))
     return verdicts

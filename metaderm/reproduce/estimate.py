@@ -17,18 +17,21 @@ BATCH, REPEATS = 8, 3
 FORWARD_SHARE = 1 / 3  # of the time of a forward and a backward pass
 
 
-def _step_images(plan: Plan, classes: int) -> int:
-    own = plan.method.settings
-    if "inner_steps" in own:
-        return own["inner_steps"] * own["inner_batch"]
-    if "train_queries" in own:
-        return min(own["train_ways"], classes) * (own["train_shots"] + own["train_queries"])
-    return own["batch"]
+def _step_images(plan: Plan, classes: int) -> float:
+    """As whole images: a crop counts for its share of the pixels."""
+    settings = plan.method.settings
+    if "inner_steps" in settings:
+        count = settings["inner_steps"] * settings["inner_batch"]
+    elif "train_queries" in settings:
+        count = min(settings["train_ways"], classes) * (settings["train_shots"] + settings["train_queries"])
+    else:
+        count = settings["batch"]
+    return count * (2 if settings["contrast_weight"] else 1) * settings["train_crop"] ** 2
 
 
 def _test_images(plan: Plan) -> float:
     learner, first = plan.method.learner, plan.trial.outline
-    if not isinstance(learner, AdaptiveLearner):
+    if not isinstance(learner, AdaptiveLearner) or learner.adaptation.adapt_layers != "all":
         return FORWARD_SHARE * len(first.tested)
     adapted = learner.adaptation.adapt_steps * min(learner.adaptation.adapt_batch, first.ways * first.shots)
     return plan.method.episodes * (adapted + FORWARD_SHARE * (first.query >= 0).sum())

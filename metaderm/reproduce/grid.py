@@ -11,20 +11,27 @@ import numpy as np
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import usable_classes
 from metaderm.episodes.sampler import Sampling
+from metaderm.learners.catalog import AS_PUBLISHED
 from metaderm.runs.job import Job
 from metaderm.runs.method import resolve_method
 from metaderm.runs.record import Record
 from metaderm.runs.settings import Settings, preset_settings
 
-PROTOCOL = "mahajan2020"
-DATASETS = ("isic2018", "derm7pt", "sd198")
+# MILK10k is not in the paper. It has enough rare classes to decide the claims, and no figures to be matched.
+PROTOCOLS = dict.fromkeys(("isic2018", "derm7pt", "sd198"), "mahajan2020") | {"milk10k": "strict"}
+DATASETS = tuple(PROTOCOLS)
+REDUCED_EPISODES = 60  # for each seed, below the paper's sizes: adapting a whole network is slow
 SHOTS = (1, 3, 5)
 FOUR_WAY_SHOTS = (3, 5)  # on SD-198
 # Our names, and the paper's.
 LEARNERS = {"finetune": "pre-trained", "reptile": "Reptile", "protonet": "ProtoNet"}
+# Each is run as the paper describes it, and with all that we add.
+VERSIONS = {"as described": AS_PUBLISHED, "ours": {name: name for name in LEARNERS}}
+METHOD_OF = {learner: name for learners in VERSIONS.values() for name, learner in learners.items()}
 BACKBONES = {"plain": "plain", "p4m": "G"}
 # Each learner gets the same search: three values of the rate that trains its weights.
 SEARCHED = {"finetune": "lr", "reptile": "inner_lr", "protonet": "lr"}
+SEARCHED |= {AS_PUBLISHED[name]: rate for name, rate in SEARCHED.items()}
 FACTORS = (1 / 3, 1, 3)
 
 Rates = dict[tuple[str, str], float]  # by learner and backbone
@@ -43,20 +50,33 @@ class Grid:
 
     @property
     def methods(self) -> list[tuple[str, str]]:
-        return [(learner, backbone) for backbone, learner in itertools.product(BACKBONES, LEARNERS)]
+        return [(learner, backbone) for backbone, learner in itertools.product(BACKBONES, METHOD_OF)]
 
     @property
     def questions(self) -> dict[int, tuple[int, ...]]:
         """The shots for each number of ways."""
         return {2: SHOTS} | ({4: FOUR_WAY_SHOTS} if self.dataset.name == "sd198" else {})
 
+    def _budget(self, learner: str) -> tuple[str, tuple[Settings, ...]]:
+        """The preset and the layers of settings. Of the `paper` preset, our versions take only the sizes."""
+        if self.preset != "paper":
+            return self.preset, ({"episodes": REDUCED_EPISODES}, self.settings)
+        if learner not in LEARNERS:
+            return self.preset, (self.settings,)
+        paper = preset_settings("paper")
+        return "standard", ({"size": paper["size"], "filters": paper["convnet"]["filters"]}, self.settings)
+
     def candidates(self, learner: str, backbone: str) -> list[float]:
-        method = resolve_method(learner, backbone, preset_settings(self.preset), [self.settings])
+        preset, layers = self._budget(learner)
+        method = resolve_method(learner, backbone, preset_settings(preset), layers)
         return [float(f"{factor * method.settings[SEARCHED[learner]]:.3g}") for factor in FACTORS]
 
-    def _job(self, learner: str, backbone: str, rate: float, seed: int, samplings: list[Sampling]) -> Job:
-        layers = self.settings, {learner: {SEARCHED[learner]: rate}}
-        described = learner, backbone, self.preset, layers, f"{SEARCHED[learner]}={rate}", seed
+    def _job(
+        self, learner: str, backbone: str, rate: float | None, seed: int, samplings: list[Sampling]
+    ) -> Job:
+        preset, layers = self._budget(learner)
+        layers += ({learner: {SEARCHED[learner]: rate}},) if rate else ()
+        described = learner, backbone, preset, layers, f"{SEARCHED[learner]}={rate}" if rate else "", seed
         return Job(self.dataset, tuple(samplings), *described, "auto", self.out, self.words)
 
     def search_jobs(self) -> list[Job]:
@@ -69,10 +89,14 @@ class Grid:
         ]
 
     def test_jobs(self, rates: Rates) -> list[Job]:
-        """Each seed draws its own training, parts and episodes."""
+        """Each seed draws its own training, parts and episodes. Rates default to the preset's."""
+        protocol = PROTOCOLS[self.dataset.name]
         return [
             self._job(
-                *method, rates[method], seed, [Sampling(PROTOCOL, ways, k, episode_seed=seed) for k in shots]
+                *method,
+                rates.get(method),
+                seed,
+                [Sampling(protocol, ways, k, episode_seed=seed) for k in shots],
             )
             for seed in self.seeds
             for ways, shots in self.questions.items()
@@ -83,7 +107,7 @@ class Grid:
 def validation_scores(records: Sequence[Record]) -> dict[tuple[str, str], dict[float, float]]:
     """For each method and rate, the mean accuracy over the shots."""
     found: dict[tuple[str, str], dict[float, list[float]]] = {}
-    for own in records:
+    for own in (record for record in records if not record.is_floor):
         rates = found.setdefault((own.learner, own.backbone), {})
         rates.setdefault(own.settings[SEARCHED[own.learner]], []).append(own.accuracy)
     return {
@@ -97,5 +121,5 @@ def best_rates(scores: Mapping[tuple[str, str], Mapping[float, float]]) -> Rates
 
 def lasting_classes(dataset: Dataset) -> dict[str, Any]:
     """Options that keep the tail to the classes usable at every number of shots, if any class is not."""
-    usable = usable_classes(dataset, dataset.tail, PROTOCOL, max(SHOTS))
+    usable = usable_classes(dataset, dataset.tail, PROTOCOLS[dataset.name], max(SHOTS))
     return {} if len(usable) == len(dataset.tail) else {"head": dataset.head, "tail": usable}

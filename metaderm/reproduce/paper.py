@@ -39,12 +39,14 @@ def reproduce_paper(
     preset: str = "standard",
     seed: int | str | Sequence[int] = (0, 1, 2),
     settings: Settings | None = None,
+    search: bool = False,
     dry_run: bool = False,
     out: str | Path = "runs",
     **execution: Any,
 ) -> Study | Section:
-    """Search on validation classes, run the grid with each seed, and compare. A dry run lists the jobs.
+    """Run the grid with each seed, as the paper describes it and with our methods, and compare.
 
+    `search` first chooses each method's learning rate on validation classes. A dry run lists the jobs.
     `data` is a folder with a folder for each dataset, or one dataset's own. `execution` are the fields of
     `Execution`.
     """
@@ -65,21 +67,29 @@ def reproduce_paper(
         f"at reduced budget ({preset} preset)" if reduced else "at the paper's sizes"
     )
     if dry_run:
-        return _dry_run(title, grids, where, notes)
-    searched = grouped(
-        run_jobs([job for grid in grids for job in grid.search_jobs()], where), lambda r: r.dataset
-    )
-    scores = {name: validation_scores(own) for name, own in searched.items()}
-    records = run_jobs([job for g in grids for job in g.test_jobs(best_rates(scores[g.dataset.name]))], where)
+        return _dry_run(title, grids, where, notes, search)
+    searched = run_jobs([job for grid in grids for job in grid.search_jobs()], where) if search else []
+    scores = {name: validation_scores(own) for name, own in grouped(searched, lambda r: r.dataset).items()}
+    jobs = [job for grid in grids for job in grid.test_jobs(best_rates(scores.get(grid.dataset.name, {})))]
+    records = run_jobs(jobs, where)
     verdicts = judge_claims(records)
     claims = Table(
         title="Claims",
-        columns=["dataset", "claim", "difference in accuracy", "p", "verdict"],
+        columns=["dataset", "methods", "claim", "difference in accuracy", "p", "verdict"],
         rows=[
-            [v.dataset, v.claim, v.difference, Value(value=v.p, unit="number", digits=3), v.verdict]
+            [
+                v.dataset,
+                v.version,
+                v.claim,
+                v.difference,
+                Value(value=v.p, unit="number", digits=3),
+                v.verdict,
+            ]
             for v in verdicts
         ],
-        notes=["Paired differences, averaged over the 2-way cells. p has Holm's correction for the claims."],
+        notes=[
+            "Paired differences, averaged over the 2-way cells. p has Holm's correction for the four claims."
+        ],
     )
     present, listed_seeds = [grid.dataset for grid in grids], ",".join(map(str, seeds))
     study = Study(
@@ -87,7 +97,7 @@ def reproduce_paper(
         exhibits=[
             *(comparison_table(PAPERS[paper], own, n, records) for own in grids for n in own.questions),
             claims,
-            search_table(scores),
+            *([search_table(scores)] if search else []),
         ],
         notes=[
             f"Percent. ± is the 95% interval over lesions and over seeds {listed_seeds}, each of which "
@@ -99,14 +109,17 @@ def reproduce_paper(
         key=content_key([record.key for record in records]),
         command=recorded_command(
             f"reproduce {paper}", [], settings, dataset=",".join(own.name for own in present),
-            data=Path(data) if data else None, preset=preset, seed=listed_seeds,
+            data=Path(data) if data else None, preset=preset, seed=listed_seeds, search=search,
         ),
         dataset="+".join(own.name for own in present),
         caveats=tuple(dict.fromkeys(caveat for own in present for caveat in own.caveats)),
         settings={"preset": preset, "seeds": seeds} | dict(settings or {}),
         device=records[0].device,
         seconds=round(time.monotonic() - started, 1),
-        values={f"{own.dataset}: {own.claim}": own.difference for own in verdicts},
+        values={
+            f"{v.dataset}{f', {v.version}' * (v.version != 'ours')}: {v.claim}": v.difference
+            for v in verdicts
+        },
     )  # fmt: skip
     return write_study(study, folder)
 
@@ -142,16 +155,16 @@ def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[lis
     return grids, notes
 
 
-def _dry_run(title: str, grids: list[Grid], where: Execution, notes: list[str]) -> Section:
+def _dry_run(title: str, grids: list[Grid], where: Execution, notes: list[str], search: bool) -> Section:
     table = Table(title="Jobs", columns=["learner", "backbone", "rate", "ways", "seed", "seconds"], rows=[])
     estimator, total, count = Estimator(), 0.0, 0
     for grid in grids:
-        usual = {method: grid.candidates(*method)[1] for method in grid.methods}
-        for stage, jobs in (("search", grid.search_jobs()), ("test", grid.test_jobs(usual))):
+        stages = {"search": grid.search_jobs()} if search else {}
+        for stage, jobs in (stages | {"test": grid.test_jobs({})}).items():
             table.rows.append(f"{grid.dataset.title}: {stage}")
             for plans in plan_sweep(jobs, where):
                 job, seconds = plans[0].job, estimator.seconds(plans)
-                rate = job.variant if stage == "search" else "the search's"
+                rate = job.variant if stage == "search" else "the search's" if search else "the preset's"
                 table.rows.append(
                     [job.learner, job.backbone, rate, job.samplings[0].ways, job.seed, round(seconds)]
                 )

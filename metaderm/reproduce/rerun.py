@@ -12,12 +12,14 @@ from metaderm.errors import MetadermError
 from metaderm.exhibits import Cell, Table, Value
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.bench import bench
-from metaderm.runs.record import EXTERNAL, Record, read_record
+from metaderm.runs.method import resolve_method
+from metaderm.runs.record import EXTERNAL, FIXED_FLOORS, Record, read_record
 from metaderm.runs.request import out_folder, recorded_command, recorded_dataset
 from metaderm.runs.settings import Settings
 from metaderm.runs.study import Study, read_study, write_study
 from metaderm.scoring.paired import LEVEL, difference, p_values
 from metaderm.store.keys import content_key
+from metaderm.store.migrations import FORMAT_1_SETTINGS
 
 COMPARED = {"accuracy": "accuracy", "AUC": "auc", "balanced accuracy": "balanced_accuracy", "F1": "f1"}
 
@@ -38,7 +40,11 @@ def _method(
             raise MetadermError(
                 f"{path} was made with {getattr(record, kind)}. Name that code or file with --{kind}."
             )
-    own = {name: value for name, value in record.settings.items() if value != "FILE" and not record.is_floor}
+    own = {name: value for name, value in record.settings.items() if value != "FILE"}
+    own = {} if record.learner in FIXED_FLOORS else own
+    # Settings that are newer than the record get the values that were built in when it was made.
+    today = resolve_method(learner or record.learner, backbone or record.backbone, layers=[own]).settings
+    own = {name: value for name, value in FORMAT_1_SETTINGS.items() if own and name in today} | own
     own |= {"precision": record.precision} if f"precision={record.precision}" in record.command else {}
     if record.settings.get("weights") == "FILE" and "weights" not in settings:
         raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")

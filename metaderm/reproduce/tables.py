@@ -1,14 +1,50 @@
 """A reproduction's tables."""
 
+import itertools
+
 import numpy as np
 
 from metaderm.exhibits import Cell, Table, Value
 from metaderm.leaderboard.collect import grouped
-from metaderm.leaderboard.published import read_published
+from metaderm.leaderboard.labels import method_notes
+from metaderm.leaderboard.published import Published, read_published
 from metaderm.reproduce.claims import over_seeds
-from metaderm.reproduce.grid import BACKBONES, LEARNERS, SEARCHED, Grid, best_rates
-from metaderm.runs.record import Record
+from metaderm.reproduce.grid import BACKBONES, LEARNERS, SEARCHED, VERSIONS, Grid, best_rates
+from metaderm.runs.record import UNTRAINED, Record
 from metaderm.scoring.paired import combined
+
+
+def _accuracy(seeds: list[Record]) -> Value:
+    mean, spread = over_seeds([combined([(1, record)]) for record in seeds])
+    deviation = np.std([record.accuracy for record in seeds], ddof=1) if len(seeds) > 1 else None
+    return Value.within(mean, spread.half_width, spread=deviation)
+
+
+def _cells(versions: list[list[Record]], figure: Published | None) -> dict[str, Cell]:
+    """From each version's records, one for each seed."""
+    cells: dict[str, Cell] = {}
+    if figure:
+        cells["published"] = Value(value=figure.accuracy)
+    for version, seeds in zip(VERSIONS, versions, strict=True):
+        cells[version] = accuracy = _accuracy(seeds)
+        cells[f"AUC {version}"] = Value(value=float(np.mean([record.auc for record in seeds])))
+        if figure:
+            cells[f"{version} - published"] = Value(value=accuracy.value - figure.accuracy, unit="points")
+    if figure and figure.auc is not None:
+        cells["AUC published"] = Value(value=figure.auc)
+    return cells
+
+
+def _floors(records: list[Record], method: list[Record]) -> list[Record]:
+    """The untrained network of each of a method's seeds."""
+    settings, suites = method[0].settings, {record.suite for record in method}
+    return [
+        record
+        for record in records
+        if (record.learner, record.backbone) == (UNTRAINED, method[0].backbone)
+        and record.suite in suites
+        and all(settings[name] == value for name, value in record.settings.items() if name != "sharpness")
+    ]
 
 
 def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]) -> Table:
@@ -17,40 +53,33 @@ def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]
         for own in read_published()
         if (own.citation, own.dataset, own.ways) == (citation, grid.dataset.name, ways)
     }
-    own_records = [record for record in records if (record.dataset, record.ways) == (grid.dataset.name, ways)]
-    cells, rows = grouped(own_records, lambda r: (r.backbone, r.learner, r.shots)), []
-    for (backbone, learner, shots), seeds in cells.items():
-        figure = (
-            figures.get((f"{LEARNERS[learner]}, {BACKBONES[backbone]}", shots))
-            or figures[LEARNERS[learner], shots]
-        )
-        mean, spread = over_seeds([combined([(1, own)]) for own in seeds])
-        deviation = np.std([own.accuracy for own in seeds], ddof=1) if len(seeds) > 1 else None
-        auc = float(np.mean([own.auc for own in seeds]))
-        row: list[Cell] = [backbone, learner, shots, Value(value=figure.accuracy)]
-        row += [
-            Value.within(mean, spread.half_width, spread=deviation),
-            Value(value=mean - figure.accuracy, unit="points"),
+    records = [record for record in records if (record.dataset, record.ways) == (grid.dataset.name, ways)]
+    seeds = grouped(records, lambda r: (r.backbone, r.learner, r.shots))
+    rows: list[dict[str, Cell]] = []
+    for backbone, learner, shots in itertools.product(
+        BACKBONES, [*LEARNERS, UNTRAINED], grid.questions[ways]
+    ):
+        versions = [
+            seeds[backbone, names.get(learner, names["protonet"]), shots] for names in VERSIONS.values()
         ]
-        if figure.auc is not None:
-            row += [Value(value=figure.auc), Value(value=auc), Value(value=auc - figure.auc, unit="points")]
-        rows.append(row)
-    columns = [
-        "conv",
-        "learner",
-        "shots",
-        "published accuracy",
-        "ours",
-        "difference",
-        "published AUC",
-        "our AUC",
-        "AUC difference",
-    ]
-    majority = 100 * np.mean([record.majority_rate for record in own_records])
-    notes = [f"Always guessing an episode's largest class scores {majority:.1f}."]
+        if learner == UNTRAINED:
+            versions = [_floors(records, method) for method in versions]
+        name = LEARNERS.get(learner, learner)
+        figure = figures.get((f"{name}, {BACKBONES[backbone]}", shots), figures.get((name, shots)))
+        rows.append({"conv": backbone, "learner": learner, "shots": shots} | _cells(versions, figure))
+    sides = ["published", *VERSIONS]
+    order = ["conv", "learner", "shots", *sides, *(f"{version} - published" for version in VERSIONS)]
+    columns = [name for name in [*order, *(f"AUC {side}" for side in sides)] if name in rows[0]]
+    majority = 100 * np.mean([record.majority_rate for record in records])
+    notes = [f"Always guessing an episode's largest class scores {majority:.1f}."] * (
+        records[0].protocol != "strict"
+    )
     notes += ["The paper does not say which convolutions gave its 4-way figures."] * (ways == 4)
     return Table(
-        title=f"{grid.dataset.title}, {ways}-way", columns=columns[: len(rows[0])], rows=[*rows], notes=notes
+        title=f"{grid.dataset.title}, {records[0].protocol}, {ways}-way: accuracy",
+        columns=columns,
+        rows=[[row.get(name) for name in columns] for row in rows],
+        notes=notes + method_notes(records),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from metaderm.backbones.catalog import FROM_FILES
 from metaderm.runs.plan import Plan
 from metaderm.runs.pretraining import saw_test_set
-from metaderm.runs.record import FLOORS
+from metaderm.runs.record import FIXED_FLOORS
 from metaderm.runs.settings import assignment, in_scope, shareable
 
 CURVE_POINTS = 50
@@ -21,7 +21,7 @@ def _shared_settings(plan: Plan) -> dict[str, Any]:
 def _command(plan: Plan) -> str:
     job, method = plan.job, plan.method
     words = ["metaderm", "bench", *job.data_arguments, "--learner", method.learner_name]
-    if method.learner_name not in FLOORS:
+    if method.learner_name not in FIXED_FLOORS:
         family = method.backbone.family
         words += ["--backbone", f"{family}:FILE" if family in FROM_FILES else method.backbone_name]
     words += [*plan.trial.arguments(), "--preset", job.preset, "--seed", str(job.seed)]
@@ -29,7 +29,7 @@ def _command(plan: Plan) -> str:
     given = (
         list(in_scope(job.layers, method.scopes)) if isinstance(job.learner, str) else list(method.settings)
     )
-    changed = [name for name in given if name in settings and method.learner_name not in FLOORS]
+    changed = [name for name in given if name in settings and method.learner_name not in FIXED_FLOORS]
     for name in changed:
         if settings[name] is not None:
             words += ["--set", assignment(name, settings[name])]

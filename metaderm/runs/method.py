@@ -13,13 +13,25 @@ from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.plugins import class_key, load_class
-from metaderm.runs.record import FLOORS
+from metaderm.runs.record import FIXED_FLOORS, UNTRAINED
 from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, paths
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
+from metaderm.training.contrast import Contrastive
 
 LearnerChoice = str | type[Learner] | Learner
 BackboneChoice = str | type[Backbone] | Backbone | None
+# A pretrained network needs no help in learning features, and is too large for our batches.
+PRETRAINED: Settings = {
+    **{"steps": 600, "optimizer": "adam", "batch": 16, "contrast_weight": 0, "shift": 0.05, "jitter": 0.2},
+    "episodic": {"train_queries": 3, "train_sharpness": 1},
+    "matching": {"train_queries": 3},
+    "fomaml": {"steps": 400, "schedule": "linear", "train_queries": 8, "inner_lr": 0.1},
+    "reptile": {
+        **{"steps": 400, "optimizer": "sgd", "schedule": "linear", "train_shots": 20},
+        **{"inner_steps": 5, "inner_batch": 8, "inner_optimizer": "adam"},
+    },
+}
 # The learning rates for training from scratch would wipe out pretrained weights.
 TUNING = {name: {"lr": 1e-4} for name in ("supervised", "episodic", "matching", "fomaml")}
 TUNING |= {"reptile": {"inner_lr": 1e-4}}
@@ -28,7 +40,7 @@ TUNING |= {"reptile": {"inner_lr": 1e-4}}
 @dataclass(frozen=True)
 class Budget:
     episodes: EpisodeCount = 600
-    adapt_episodes: EpisodeCount = 100  # the first so many, for learners that adapt a network's weights
+    adapt_episodes: EpisodeCount | None = None  # at most, for the whole run, if a learner in it fine-tunes
     precision: str = "auto"
 
 
@@ -59,8 +71,13 @@ class Method(Body):
 
     @property
     def episodes(self) -> int:
-        slow = isinstance(self.learner, AdaptiveLearner) and not self.backbone.frozen
-        return min(self.budget.episodes, self.budget.adapt_episodes) if slow else self.budget.episodes
+        return self.budget.episodes
+
+    @property
+    def most_episodes(self) -> int | None:
+        """The limit that it sets to all the methods of its run, if any."""
+        fine_tunes = isinstance(self.learner, AdaptiveLearner) and not self.backbone.frozen
+        return self.budget.adapt_episodes if fine_tunes else None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -177,18 +194,20 @@ def resolve_method(
     layers: Sequence[Settings] = (),
     ways: int = 2,
 ) -> Method:
-    """Apply the preset, the learner's defaults for its backbone, then the user's layers of settings."""
+    """Apply the learner's defaults, the preset, then the user's layers of settings."""
     fitter, learner_name, learner_reference, learner_code = _learner(learner)
-    if backbone is None or fitter.backbone in FLOORS:
+    if backbone is None or fitter.backbone in FIXED_FLOORS:
         backbone = fitter.backbone
     body, backbone_name, backbone_reference, backbone_code = _backbone(backbone)
     # An object that the user built keeps its own values, whatever the preset.
     own = [flatten(choice) for choice in (learner, backbone) if isinstance(choice, Learner | Backbone)]
-    defaults = fitter.backbone_settings if body.family == "timm" else {}
+    whole = {} if body.trains_on_crops else {"train_crop": 1}
     scopes = _scopes(fitter, body, learner_name, backbone_name)
-    gentle = TUNING if configure(body, in_scope([*own, *layers], scopes)).pretrained_on() else {}
-    values = in_scope([preset or {}, gentle, defaults, *own, *layers], scopes)
-    if learner_name in FLOORS:  # the floor is the same in every table
+    usual = [preset or {}]
+    if configure(body, in_scope([*own, *layers], scopes)).pretrained_on():
+        usual = [PRETRAINED if isinstance(fitter.recipe, Contrastive) else {}, *usual, TUNING]
+    values = in_scope([fitter.defaults, *usual, *own, whole, *layers], scopes)
+    if learner_name in FIXED_FLOORS:  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(Budget())}
     fitter, body = configure(fitter, values), configure(body, values)
     if body.pretraining and body.family in ("convnet", "classic") and not backbone_code:
@@ -201,7 +220,7 @@ def resolve_method(
             f"{learner_name} meta-learns a network's weights, but {backbone_name} is frozen. "
             "Use --set tune=true with a pretrained network, or another learner."
         )
-    if fitter.recipe is None and not body.frozen:
+    if fitter.recipe is None and not body.frozen and learner_name != UNTRAINED:
         raise MetadermError(f"{learner_name} trains nothing, so it needs a frozen, pretrained backbone.")
     recipe = None if body.frozen or fitter.recipe is None else fitter.recipe.for_ways(ways)
     if twice := flatten(body).keys() & flatten(fitter).keys():
@@ -218,7 +237,9 @@ def resolve_method(
 def check_settings(methods: Sequence[Method], layers: Sequence[Settings]) -> None:
     known: dict[str, set[str]] = {"": set()}
     for method in methods:
-        names = flatten(method.budget).keys() | (method.settings if method.learner_name not in FLOORS else {})
+        names = flatten(method.budget).keys() | (
+            method.settings if method.learner_name not in FIXED_FLOORS else {}
+        )
         for scope in ["", *method.scopes]:
             known.setdefault(scope, set()).update(names)
     for key, value in (item for layer in layers for item in layer.items()):

@@ -24,6 +24,7 @@ from metaderm.store.keys import content_key
 from metaderm.training.batches import training_set
 from metaderm.training.compute import Compute
 from metaderm.training.loop import seeded, train
+from metaderm.training.recipe import Recipe
 from metaderm.training.weights import Weights, build_once, section
 
 REFERENCE_STREAM = 103
@@ -55,7 +56,11 @@ class Preparation:
     def check(self) -> None:
         classes = self.dataset.table["label"].iloc[self.rows].nunique()
         learner = self.method.learner
-        if classes < (needed := 2 if learner.recipe else int(learner.features != "raw")):
+        if classes < (
+            needed := 2
+            if learner.recipe
+            else int(learner.features != "raw" or not self.method.backbone.frozen)
+        ):
             raise MetadermError(
                 f"{self.method.learner_name} with {self.method.backbone_name} needs {needed} head classes "
                 f"to learn from, but {classes} are left once the groups with test images are set aside."
@@ -65,7 +70,7 @@ class Preparation:
 
     @property
     def training_key(self) -> str:
-        if self.method.learner.recipe is None:
+        if self.method.backbone.frozen:
             return ""
         compute = self.compute.kind, self.compute.precision
         images = rows_key(self.dataset, self.rows)
@@ -92,7 +97,7 @@ class Preparation:
         method, learner = self.method, self.method.learner
         tensors: dict[str, Tensor] = {}
         facts = {"kind": "prepared", "training_key": self.training_key, "losses": [], "seconds": 0.0}
-        if learner.recipe:
+        if not method.backbone.frozen:
             path = training_path(out, self.training_key)
             checkpoint = path.with_suffix(".checkpoint")
             tensors, training = build_once(path, lambda: self._train(checkpoint))
@@ -115,16 +120,17 @@ class Preparation:
         }
 
     def _train(self, checkpoint: Path) -> Weights:
-        recipe, dataset = self.method.learner.recipe, self.dataset
-        assert recipe is not None
+        # Without a recipe, the network keeps its initial weights, and only reads the head's colours.
+        recipe, dataset = self.method.learner.recipe or Recipe(steps=0), self.dataset
         labels, groups = (_numbers(dataset, column, self.rows) for column in ("label", "group"))
         data = training_set(
             dataset.pixels(self.method.backbone.size, self.rows), labels, groups, self.compute
         )
-        note(
-            f"Training {self.method.backbone_name} ({recipe.name}) "
-            f"on {len(labels):,} images of {data.classes} classes"
-        )
+        if recipe.steps:
+            note(
+                f"Training {self.method.backbone_name} ({recipe.name}) "
+                f"on {len(labels):,} images of {data.classes} classes"
+            )
         encoder = new_encoder(self.method, self.seed)
         with seeded(self.seed + 1):
             network = recipe.network(encoder, data.classes)

@@ -13,7 +13,9 @@ from metaderm.store.files import is_whole
 
 FORMAT = 2  # format 1 has no joint terms, and its group terms are those of a noisier jackknife
 EXTERNAL = "external"  # the preset of a method that ran in another program
-FLOORS = ("color", "clinic")
+FIXED_FLOORS = ("color", "clinic")  # the same in every table
+UNTRAINED = "untrained"  # the floor that follows each from-scratch backbone
+FLOORS = (*FIXED_FLOORS, UNTRAINED)
 BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "joint_terms", "training_curve"}
 
 

@@ -7,9 +7,10 @@ from metaderm.progress import note
 from metaderm.runs.execution import Execution
 from metaderm.runs.executors import execute, is_finished
 from metaderm.runs.job import Job
-from metaderm.runs.method import check_settings
+from metaderm.runs.method import check_settings, resolve_method
 from metaderm.runs.plan import Plan, plan_job
-from metaderm.runs.settings import assignment
+from metaderm.runs.record import UNTRAINED
+from metaderm.runs.settings import assignment, flatten, in_scope, preset_settings
 from metaderm.training.compute import local_compute
 
 
@@ -22,6 +23,9 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
         device = "cuda" if execution.gpus else "cpu"
     planned = [plan_job(replace(job, device=device)) for job in jobs]
     check_settings([plans[0].method for plans in planned], [layer for job in jobs for layer in job.layers])
+    if limits := [limit for plans in planned if (limit := plans[0].method.most_episodes)]:
+        planned = [_shortened(plans, min(limits)) for plans in planned]
+    planned += [plan_job(floor) for plans in planned if (floor := _untrained(plans[0]))]
     distinct: dict[tuple[Path, ...], list[Plan]] = {}
     for plans in planned:
         paths = tuple(plan.record_path for plan in plans)
@@ -31,6 +35,30 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
             plans = plans if shared == job.variant else plan_job(replace(job, variant=shared))
         distinct[paths] = plans
     return list(distinct.values())
+
+
+def _shortened(plans: list[Plan], count: int) -> list[Plan]:
+    job = plans[0].job
+    too_long = plans[0].method.episodes > count
+    return plan_job(replace(job, layers=(*job.layers, {"episodes": count}))) if too_long else plans
+
+
+def _untrained(plan: Plan) -> Job | None:
+    """The floor of a method that trains from scratch: its backbone, space and episodes, without training."""
+    job, method = plan.job, plan.method
+    if method.learner.recipe is None or method.backbone.pretrained_on():
+        return None
+    backbone = job.backbone or method.backbone_reference
+    usual = resolve_method(UNTRAINED, backbone, preset_settings(job.preset)).settings
+    shared = {*flatten(method.backbone), "features", "ridge", "reference_images"}
+    changes = {
+        name: value for name, value in method.settings.items() if name in shared and value != usual[name]
+    }
+    given = in_scope(job.layers, method.scopes)
+    implied = [assignment(name, value) for name, value in changes.items() if name not in given]
+    variant = " ".join([job.variant, *implied] if isinstance(job.learner, str) else [job.variant]).strip()
+    layers = (changes | {name: given[name] for name in given.keys() & flatten(method.budget)},)
+    return replace(job, learner=UNTRAINED, backbone=backbone, layers=layers, variant=variant)
 
 
 def run_sweep(planned: list[list[Plan]], execution: Execution) -> list[str]:

@@ -50,9 +50,9 @@ def mean_of(results: Sequence[Scores], sign: int = 1) -> list[tuple[float, Score
     return [(sign / len(results), own) for own in results]
 
 
-def difference(first: Sequence[Scores], second: Sequence[Scores]) -> Sample:
+def difference(first: Sequence[Scores], second: Sequence[Scores], count: int | None = None) -> Sample:
     """The mean of the first results, such as one method's seeds, less the mean of the second."""
-    return combined(mean_of(first) + mean_of(second, -1))
+    return combined(mean_of(first) + mean_of(second, -1), count)
 
 
 def p_values(means: np.ndarray | float, spread: Uncertainty) -> np.ndarray:
@@ -70,20 +70,15 @@ def holm(p: Sequence[float] | np.ndarray) -> np.ndarray:
     return adjusted.clip(max=1)
 
 
-def shared_ranks(methods: Sequence[Sequence[Scores]]) -> list[int]:
-    """One more than the number of methods that beat each, with all pairs tested together."""
-    lengths = np.array([min(len(own.episode_accuracy) for own in seeds) for seeds in methods])
-    pairs, means, p = [], [], []
-    for count in np.unique(lengths):
-        able = np.flatnonzero(lengths >= count)
-        samples = [combined(mean_of(methods[number]), count) for number in able.tolist()]
-        values, terms = np.stack([own.values for own in samples]), np.stack([own.terms for own in samples])
-        for place in np.flatnonzero(lengths[able] == count):
-            others = np.flatnonzero((lengths[able] > count) | (np.arange(len(able)) > place))
-            gaps = values[place] - values[others]
-            pairs.append(np.stack([np.full(len(others), able[place]), able[others]], 1))
-            means.append(gaps.mean(1))
-            p.append(p_values(means[-1], uncertainty(gaps, terms[place] - terms[others])))
-    both, decided = np.concatenate(pairs), holm(np.concatenate(p)) < LEVEL
-    losers = np.where(np.concatenate(means) > 0, both[:, 1], both[:, 0])[decided]
-    return (1 + np.bincount(losers, minlength=len(methods))).tolist()
+def shared_ranks(methods: Sequence[Sequence[Scores]], count: int) -> list[int]:
+    """One more than the number of methods that beat each in `count` episodes, testing all pairs together."""
+    samples = [combined(mean_of(seeds), count) for seeds in methods]
+    values, terms = np.stack([own.values for own in samples]), np.stack([own.terms for own in samples])
+    losers, p = [], []
+    for place in range(len(methods)):
+        others = np.arange(place + 1, len(methods))
+        gaps = values[place] - values[others]
+        losers.append(np.where(gaps.mean(1) > 0, others, place))
+        p.append(p_values(gaps.mean(1), uncertainty(gaps, terms[place] - terms[others])))
+    beaten = np.concatenate(losers)[holm(np.concatenate(p)) < LEVEL]
+    return (1 + np.bincount(beaten, minlength=len(methods))).tolist()

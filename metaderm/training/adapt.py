@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from metaderm.backbones.winograd import direct_convolutions
 from metaderm.bounds import Count, Positive, Steps
+from metaderm.training.muon import filter_direction, is_filter
 from metaderm.training.recipe import gradient_of, trainable
 
 State = dict[str, Tensor]
@@ -26,10 +27,11 @@ BETA2 = 0.999
 class Adaptation:
     adapt_steps: Steps = 5
     adapt_batch: Count = 10
-    adapt_optimizer: Literal["adam", "sgd"] = "sgd"  # Adam has no momentum here, as in Reptile's paper
+    adapt_optimizer: Literal["adam", "sgd", "muon"] = "sgd"  # none has momentum, as in Reptile's paper
     adapt_lr: Positive = 1e-3
     # Batch norm uses the statistics stored in training, or the support set's. Never the queries'.
     adapt_norm: Literal["stored", "support"] = "stored"
+    adapt_layers: Literal["classifier", "all"] = "classifier"
 
 
 def norm_layers(network: nn.Module) -> dict[str, _BatchNorm]:
@@ -71,12 +73,14 @@ def adapt(
     settings: Adaptation,
     moments: Tensor | None = None,
     start_head: Callable[[Tensor], None] | None = None,
+    added_loss: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Update `state` in place on inputs [E, S, ...] with labels [S]. Batch norm follows the network's mode.
 
     Batches are consecutive images, so the classes should alternate. `moments` [P + 1] is Adam's state from
     earlier tasks: the squared gradients' running mean, then that mean's total weight.
-    `start_head` may set the head from the first batch's embeddings.
+    `start_head` may set the head from the first batch's embeddings. `added_loss` gives a further
+    loss [E] from each batch's.
     Returns the last batch's losses [E], and each episode's moments [E, P + 1].
     """
     weights = [tensor for tensor in state.values() if tensor.requires_grad]
@@ -86,7 +90,7 @@ def adapt(
     # Classes count equally, however many images they have.
     balance = 1 / (labels[:, None] == labels).sum(1)
     losses = inputs.new_zeros(episodes)
-    if settings.adapt_optimizer == "adam":
+    if settings.adapt_optimizer != "sgd":
         moments = inputs.new_zeros(sum(sizes) + 1) if moments is None else moments
         moments = moments.repeat(episodes, 1)
     for step in range(settings.adapt_steps):
@@ -98,15 +102,21 @@ def adapt(
             logits = torch.baddbmm(state["head.bias"][:, None], embeddings, state["head.weight"].mT).float()
             each = F.cross_entropy(logits.mT, labels[picked].expand(episodes, -1), reduction="none")
             losses = (each * balance[picked]).sum(1) / balance[picked].sum()
-            directions = gradient_of(losses.sum(), weights)
+            losses = losses + added_loss(embeddings) if added_loss else losses
+            directions = gradients = gradient_of(losses.sum(), weights)
         with torch.no_grad():
-            if settings.adapt_optimizer == "adam" and moments is not None:
+            if settings.adapt_optimizer != "sgd" and moments is not None:
                 flat = torch.cat(
                     [*(d.reshape(episodes, -1) for d in directions), losses.new_ones(episodes, 1)], 1
                 )
                 moments.mul_(BETA2).addcmul_(flat, flat, value=1 - BETA2)
                 scaled = flat[:, :-1] / (moments[:, :-1] / moments[:, -1:]).sqrt_().add_(1e-8)
                 directions = [d.view(w.shape) for d, w in zip(scaled.split(sizes, 1), weights, strict=True)]
+            if settings.adapt_optimizer == "muon":
+                directions = [
+                    filter_direction(gradient, weight) if is_filter(weight[0]) else direction
+                    for weight, gradient, direction in zip(weights, gradients, directions, strict=True)
+                ]
             torch._foreach_add_(weights, list(directions), alpha=-settings.adapt_lr)
         # The weights have changed, so autocast must not reuse their casts.
         torch.clear_autocast_cache()

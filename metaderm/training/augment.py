@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from metaderm.bounds import NonNegative, Share
+from metaderm.bounds import NonNegative, PositiveShare, Share
 
 
 def _like(values: np.ndarray, images: Tensor) -> Tensor:
@@ -23,10 +23,13 @@ class Augmentation:
     shift: Share = 0.05  # of the side
     flip: bool = True
     jitter: Share = 0.2  # of brightness and contrast; each colour's gain varies by a quarter of it
+    train_crop: PositiveShare = (
+        1  # of the side: only this centre is kept, at its resolution, which is cheaper
+    )
 
     def __call__(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         """[B, 3, H, W] in 0..1, each image changed by its own draw."""
-        if self.rotation or self.scale or self.shift or self.flip:
+        if self.rotation or self.scale or self.shift or self.flip or self.train_crop < 1:
             images = self._warp(images, rng)
         return self._recolor(images, rng) if self.jitter else images
 
@@ -38,11 +41,13 @@ class Augmentation:
         turn, zoom, right, down, side = rng.uniform(-1, 1, (5, len(images)))
         angle = np.radians(self.rotation * turn)
         zoom = (1 + self.scale * zoom) * self.magnification(angle)
+        kept = max(1, round(images.shape[-1] * self.train_crop))
+        zoom = zoom * (images.shape[-1] / kept)
         cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
         mirror = np.where(self.flip & (side < 0), -1, 1)
         rows = [mirror * cos, -sin, 2 * self.shift * right, mirror * sin, cos, 2 * self.shift * down]
         matrices = _like(np.stack(rows, 1).reshape(-1, 2, 3), images)
-        grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+        grid = F.affine_grid(matrices, [*images.shape[:2], kept, kept], align_corners=False)
         return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
     def _recolor(self, images: Tensor, rng: np.random.Generator) -> Tensor:
@@ -60,7 +65,7 @@ class Mixing:
     cutmix: NonNegative = 0
 
     def __call__(self, images: Tensor, targets: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Mix images [B, 3, H, W], and their class probabilities [B, C] in the same proportion."""
+        """Mix images [B, ..., H, W], and their class probabilities [B, ..., C] in the same proportion."""
         if not (self.mixup or self.cutmix):
             return images, targets
         partners = torch.as_tensor(rng.permutation(len(images))).to(images.device, non_blocking=True)

@@ -40,12 +40,15 @@ class Batches:
     augmentation: Augmentation
     rng: np.random.Generator
 
-    def labelled(self, count: int) -> tuple[Tensor, Tensor]:
-        """Images [count, 3, H, W] and their labels [count], with all classes equally often."""
-        labels = np.resize(self.rng.permutation(self.data.classes), count)
-        return self.images(self.rows(labels)), self.send(labels)
+    def labelled(self, count: int, copies: int = 1) -> tuple[Tensor, Tensor]:
+        """Images [count, 3, H, W] and their labels [count], with all classes equally often.
 
-    def episode(self, ways: int, shots: int) -> tuple[Tensor, Tensor]:
+        With `copies`, here and in `episode`, each image stands that often in a row, augmented anew.
+        """
+        labels = np.resize(self.rng.permutation(self.data.classes), count)
+        return self.images(self.rows(labels).repeat(copies)), self.send(labels.repeat(copies))
+
+    def episode(self, ways: int, shots: int, copies: int = 1) -> tuple[Tensor, Tensor]:
         """Images [shots * ways, 3, H, W] of random classes, and their ways: 0, 1, ..., 0, 1, ...
 
         A class's images come from different groups, as far as it has enough.
@@ -53,8 +56,10 @@ class Batches:
         labels = self.rng.choice(self.data.classes, min(ways, self.data.classes), replace=False)
         sizes = self.data.pool.sizes[labels]
         groups = [np.resize(self.rng.choice(size, min(shots, size), replace=False), shots) for size in sizes]
-        images = self.images(self.rows(np.tile(labels, shots), np.stack(groups, 1).ravel()))
-        return images, torch.arange(len(labels), device=self.data.device).repeat(shots)
+        rows = self.rows(np.tile(labels, shots), np.stack(groups, 1).ravel())
+        return self.images(rows.repeat(copies)), self.send(
+            np.tile(np.arange(len(labels)), shots).repeat(copies)
+        )
 
     def rows(self, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """An image of each label, from a random one of its groups unless `groups` chooses."""

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metaderm.backbones.decorrelation import Decorrelation
+from metaderm.backbones.encoder import as_images
 from metaderm.errors import MetadermError
 from metaderm.progress import note, progress
 from metaderm.training.batches import Batches, TrainingSet
@@ -21,6 +23,7 @@ from metaderm.training.weights import DamagedWeights, load_weights, save_weights
 
 CHECKPOINT_SECONDS = 30
 CHECK_STEPS = 20  # reading a loss makes the host wait for a GPU, so it is done in arrears
+COLOR_PIXELS = 1 << 21  # about so many give the colours' statistics
 
 
 @contextmanager
@@ -41,6 +44,7 @@ def train(
 ) -> tuple[np.ndarray, float]:
     """Train the network in place. Returns the loss at each step, and the seconds that all steps took."""
     weights = list(trainable(network.to(compute.device).train()).values())
+    _fit_colors(network, data)
     optimizer = recipe.optimizer_for(trainable(network))
     rates = [group["lr"] for group in optimizer.param_groups]
     losses = torch.zeros(recipe.steps, device=compute.device)
@@ -85,6 +89,13 @@ def train(
     optimizer.zero_grad()
     network.eval()
     return losses.cpu().numpy(), time.monotonic() - started
+
+
+def _fit_colors(network: nn.Module, data: TrainingSet) -> None:
+    for module in network.modules():
+        if isinstance(module, Decorrelation) and not module.fitted:
+            stride = math.ceil(len(data.pixels) * math.prod(data.pixels[0].shape[:2]) / COLOR_PIXELS)
+            module.fit(as_images(data.pixels[::stride]))
 
 
 def _mean(lists: list[list[Tensor]]) -> list[Tensor]:

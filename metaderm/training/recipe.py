@@ -13,6 +13,7 @@ from metaderm.backbones.encoder import Encoder
 from metaderm.bounds import Count, NonNegative, Positive, Steps
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches
+from metaderm.training.muon import Muon
 
 SCHEDULES = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
@@ -39,7 +40,7 @@ class Recipe:
 
     steps: Steps = 600
     tasks: Count = 2  # whose gradients each step averages; a CPU gives each a core
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "sgd", "muon"] = "adam"
     lr: Positive = 3e-3
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     weight_decay: NonNegative = 0.0
@@ -50,6 +51,8 @@ class Recipe:
         return self
 
     def optimizer_for(self, weights: dict[str, Tensor]) -> torch.optim.Optimizer:
+        if self.optimizer == "muon":
+            return Muon(weights.values(), self.lr, self.weight_decay)
         kind = torch.optim.AdamW if self.optimizer == "adam" else torch.optim.SGD
         return kind(weights.values(), lr=self.lr, weight_decay=self.weight_decay, fused=True)
 

@@ -14,8 +14,9 @@ from metaderm.errors import MetadermError
 from metaderm.progress import note
 from metaderm.store.documents import check_format
 from metaderm.store.files import locked, write_bytes
+from metaderm.store.migrations import migrated_model
 
-FORMAT = 1
+FORMAT = 2
 Weights = tuple[dict[str, Tensor], dict[str, Any]]  # tensors, and the facts that describe them
 
 
@@ -42,7 +43,7 @@ def load_weights(path: Path) -> Weights:
     except (SafetensorError, KeyError, ValueError) as error:
         raise DamagedWeights(f"{path} is damaged, or is not a metaderm model ({error}).") from error
     check_format(path, facts["format"], FORMAT)
-    return tensors, facts
+    return tensors, migrated_model(facts)
 
 
 def build_once(path: Path, build: Callable[[], Weights]) -> Weights:

@@ -21,7 +21,7 @@ from metaderm.training.model import Model
 SIZE = 32
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, SIZE, SIZE, 3), np.uint8)
 FIRST = np.zeros(len(PIXELS), int)
-PLAIN = Plain(size=SIZE, filters=(4, 6))
+PLAIN = Plain(size=SIZE, filters=(4, 6), readout="layers")
 
 
 @pytest.fixture(autouse=True)

@@ -40,11 +40,22 @@ def changes(encoder, size):
 @pytest.mark.parametrize("readout", ["last", "layers"])
 def test_embeddings_are_invariant_to_their_group_and_no_more(size, readout):
     plain, p4, p4m = (
-        changes(trained(kind(filters=(8,) * 6, readout=readout)), size) for kind in (Plain, P4, P4M)
+        changes(trained(kind(filters=(8,) * 6, readout=readout, input_colors="raw", filter_mean=1)), size)
+        for kind in (Plain, P4, P4M)
     )
     assert max(p4m) < 1e-5
     assert max(p4[:4]) < 1e-5 < max(p4[4:])
     assert max(plain[1:4]) > 1e-5
+
+
+@pytest.mark.parametrize("size", [45, 64])
+def test_conditioning_and_the_default_readout_keep_the_invariance(size):
+    encoders = [trained(kind()) for kind in (Plain, P4, P4M)]
+    for encoder in encoders:
+        encoder.network.colors.fit((torch.rand(4, 3, 8, 8) + torch.rand(4, 1, 8, 8)) / 2)
+    plain, p4, p4m = (changes(encoder, size) for encoder in encoders)
+    assert max(p4m + p4[:4]) < 2e-5
+    assert min(p4[4:] + plain[1:]) > 1e-3
 
 
 @pytest.mark.parametrize(("backbone", "symmetries"), [(C8(filters=(2, 3)), 4), (D8(filters=(2, 3)), 8)])
@@ -98,7 +109,7 @@ def test_standard_networks_match_in_parameters():
 
 
 def test_cost_has_a_closed_form():
-    backbone = P4M(size=16, filters=(2, 32), readout="last")
+    backbone = P4M(size=16, filters=(2, 32), readout="last", input_colors="raw")
     parameters, flops = Encoder(backbone, backbone.network()).cost()
     assert parameters == 2 * 3 * 9 + 32 * 2 * 8 * 9 + 2 * (2 + 32)
     assert flops == 2 * 9 * (16 * 16 * 3 * 16 + 8 * 8 * 16 * 256)

@@ -33,7 +33,13 @@ def clinic():
 
 def test_bench_prints_json_and_labels_the_demo(metaderm):
     results = json.loads(metaderm("bench", "--dataset", "demo", "--json", "--seed", "0,1", *TINY))
-    assert [result["learner"] for result in results[::2]] == ["reptile", "protonet", "finetune", "color"]
+    assert [result["learner"] for result in results[::2]] == [
+        "reptile",
+        "protonet",
+        "finetune",
+        "color",
+        "untrained",
+    ]
     needed = {
         "dataset",
         "protocol",
@@ -73,7 +79,7 @@ def test_records_and_tables_hold_no_file_names_or_patients(metaderm, clinic):
         "bench", *words, "--image-root", SECRET, "--learner", "protonet", "--out", f"{SECRET}_out", *TINY
     )
     records = [file.name + file.read_text() for file in Path(f"{SECRET}_out/records").glob("*.json")]
-    assert len(records) == 2
+    assert len(records) == 3
     assert "protonet" in shown
     assert all(SECRET.lower() not in text.lower() for text in [shown, *records])
 

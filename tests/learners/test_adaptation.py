@@ -22,12 +22,12 @@ from metaderm.training.batches import Batches, training_set
 from metaderm.training.compute import Compute
 from metaderm.training.loop import train
 
-TINY = {"size": 16, "filters": [2, 3], "steps": 2, "adapt_lr": 0.01}
+TINY = {"size": 16, "filters": [2, 3], "steps": 2, "adapt_lr": 0.01, "adapt_layers": "all"}
 
 
 def network_for(recipe):
     torch.manual_seed(0)
-    backbone = P4M(size=16, filters=(2, 3))
+    backbone = P4M(size=16, filters=(2, 3), input_colors="raw")
     return recipe.network(Encoder(backbone, backbone.network()), 2)
 
 
@@ -74,6 +74,10 @@ def test_reptile_moves_towards_the_adapted_weights(data):
         inner_steps=2,
         inner_batch=4,
         inner_head="learned",
+        inner_optimizer="adam",
+        optimizer="sgd",
+        schedule="linear",
+        contrast_weight=0,
     )
     ours = network_for(recipe)
     expected, worker = copy.deepcopy(ours), copy.deepcopy(ours)
@@ -90,7 +94,16 @@ def test_reptile_moves_towards_the_adapted_weights(data):
 
 def test_fomaml_descends_the_query_loss_at_the_adapted_weights(data):
     recipe = FomamlTraining(
-        steps=1, tasks=1, optimizer="sgd", lr=0.3, train_ways=2, inner_steps=2, inner_head="learned"
+        steps=1,
+        tasks=1,
+        optimizer="sgd",
+        lr=0.3,
+        train_ways=2,
+        inner_steps=2,
+        inner_head="learned",
+        inner_lr=0.1,
+        train_queries=8,
+        contrast_weight=0,
     )
     ours = network_for(recipe)
     expected, worker = copy.deepcopy(ours), copy.deepcopy(ours)
@@ -120,10 +133,12 @@ def gathered(batches):
 
 CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable", "clinic")]
 CASES += [
+    ("reptile", {"adapt_layers": "classifier"}),
+    ("finetune", {"adapt_optimizer": "muon"}),
     (
         "reptile",
         {"adapt_norm": "support", "features": "raw", "head_start": "learned", "adapt_optimizer": "adam"},
-    )
+    ),
 ]
 
 

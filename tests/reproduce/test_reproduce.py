@@ -10,7 +10,7 @@ from PIL import Image
 from metaderm import MetadermError, bench, read_record, reproduce_paper, reproduce_record
 from metaderm.reproduce import paper
 from metaderm.reproduce.claims import judge_claims
-from metaderm.reproduce.grid import lasting_classes
+from metaderm.reproduce.grid import METHOD_OF, lasting_classes
 
 TINY = {
     "size": 8,
@@ -33,53 +33,69 @@ def only_isic(stripes, monkeypatch):
 
 
 def test_the_grid_runs_on_the_data_at_hand_with_rates_from_validation(only_isic):
-    study = reproduce_paper(preset="quick", seed="0,1", settings=TINY)
+    study = reproduce_paper(preset="quick", seed="0,1", settings=TINY, search=True)
     records = [read_record(path) for path in Path("runs/records").glob("*.json")]
-    tested = [own for own in records if own.split == "test"]
+    tested = [own for own in records if own.split == "test" and not own.is_floor]
     assert "at reduced budget" in study.title
     assert [note for note in study.notes if "Skipped" in note] == [
         "Skipped derm7pt: it is not at hand.", "Skipped sd198: it is not at hand.",
+        "Skipped milk10k: it is not at hand.",
     ]  # fmt: skip
-    assert len(tested) == 2 * 3 * 3 * 2 and {(own.seed, own.episode_seed) for own in tested} == {
+    assert len(tested) == 2 * 6 * 3 * 2 and {(own.seed, own.episode_seed) for own in tested} == {
         (0, 0),
         (1, 1),
     }
     for own in tested:
-        rate, scores = "inner_lr" if own.learner == "reptile" else "lr", {}
+        rate, scores = "inner_lr" if "reptile" in own.learner else "lr", {}
         for tried in records:
             if (tried.split, tried.learner, tried.backbone) == ("validation", own.learner, own.backbone):
                 scores[tried.settings[rate]] = scores.get(tried.settings[rate], 0) + tried.accuracy
         assert len(scores) == 3 and scores[own.settings[rate]] == pytest.approx(max(scores.values()))
-    row = next(row for row in study.exhibits[0].rows if row[:3] == ["p4m", "reptile", 5])
-    ours = np.mean(
-        [own.accuracy for own in tested if (own.backbone, own.learner, own.shots) == ("p4m", "reptile", 5)]
-    )
-    assert [cell.value for cell in row[3:7]] == pytest.approx([0.821, ours, ours - 0.821, 0.868], abs=1e-4)
+    assert {own.episodes for own in tested} == {2}
+
+    def mean(learner, features):
+        wanted = "test", "p4m", learner, 5, features
+        return np.mean(
+            [
+                r.accuracy
+                for r in records
+                if (r.split, r.backbone, r.learner, r.shots, r.settings["features"]) == wanted
+            ]
+        )
+
+    def cells(learner, *columns):
+        table = study.exhibits[0]
+        row = next(row for row in table.rows if row[:3] == ["p4m", learner, 5])
+        return [row[table.columns.index(name)].value for name in columns]
+
+    described, ours = mean("reptile-paper", "raw"), mean("reptile", "whitened")
+    shown = cells("reptile", "published", "as described", "ours", "ours - published", "AUC published")
+    assert shown == pytest.approx([0.821, described, ours, ours - 0.821, 0.868], abs=1e-4)
+    floors = [mean("untrained", "raw"), mean("untrained", "whitened")]
+    assert cells("untrained", "as described", "ours") == pytest.approx(floors, abs=1e-4)
 
 
 def test_a_dry_run_lists_the_jobs_and_writes_nothing(only_isic):
     plan = reproduce_paper(dataset="isic2018", preset="quick", dry_run=True)
     jobs = [row for row in plan.exhibits[0].rows if not isinstance(row, str)]
-    assert len(jobs) == 6 * 3 + 6 * 3 and sum(row[-1] for row in jobs) > 0
+    assert len(jobs) == (12 + 4) * 3 and sum(row[-1] for row in jobs) > 0
     assert not Path("runs").exists()
 
 
 def test_without_any_data_nothing_is_run():
-    with pytest.raises(MetadermError, match="None of isic2018, derm7pt, sd198 could be read"):
+    with pytest.raises(MetadermError, match="None of isic2018, derm7pt, sd198, milk10k could be read"):
         reproduce_paper()
 
 
 def test_a_class_too_small_for_five_shots_is_left_out_at_all_shots(table_dataset):
     labels = ["head"] * 20 + ["a"] * 12 + ["b"] * 12 + ["small"] * 5
     dataset = table_dataset(labels, range(len(labels)), tail=["a", "b", "small"])
-    assert lasting_classes(dataset)["tail"] == ["a", "b"]
+    assert lasting_classes(replace(dataset, name="derm7pt"))["tail"] == ["a", "b"]
 
 
 def grid(accuracy, seeds=3, luck=0.002):
     rng = np.random.default_rng(0)
-    cells = [
-        (b, n, k) for b in ("plain", "p4m") for n in ("finetune", "reptile", "protonet") for k in (1, 3, 5)
-    ]
+    cells = [(b, n, k) for b in ("plain", "p4m") for n in METHOD_OF for k in (1, 3, 5)]
     return [
         SimpleNamespace(
             dataset="d", ways=2, seed=seed, backbone=backbone, learner=learner, shots=shots,
@@ -97,8 +113,10 @@ def test_claims_are_supported_contradicted_or_undecided():
         return 0.6 + 0.05 * (backbone == "p4m") + 0.1 * (learner == "finetune") + 0.02 * shots
 
     verdicts = judge_claims(grid(accuracy))
-    assert [own.verdict for own in verdicts] == ["supported", "contradicted", "undecided", "supported"]
-    assert [own.difference.value for own in verdicts] == pytest.approx([0.05, -0.1, 0, 0.08], abs=0.005)
+    described, ours = ([own for own in verdicts if own.version == name] for name in ("as described", "ours"))
+    assert [own.verdict for own in ours] == ["supported", "contradicted", "undecided", "supported"]
+    assert [own.difference.value for own in ours] == pytest.approx([0.05, -0.1, 0, 0.08], abs=0.005)
+    assert [own.difference.value for own in described] == pytest.approx([0.05, 0, 0, 0.08], abs=0.005)
     for unsure in (grid(accuracy, seeds=1), grid(accuracy, luck=0.5)):
         assert {own.verdict for own in judge_claims(unsure)} == {"undecided"}
 

@@ -13,6 +13,7 @@ from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.embed import embed_dataset, new_encoder
 from metaderm.runs.method import resolve_body
 from metaderm.runs.pretraining import saw_test_set
+from metaderm.runs.record import FLOORS
 from metaderm.runs.settings import sweep
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
@@ -54,8 +55,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, weights, table, kind):
     backbone, settings = KINDS[kind]
-    learners = [name for name in LEARNERS if name not in ("color", "clinic")]
-    refused = {"reptile", "fomaml"} if kind in ("frozen", "table") else {"portable"}
+    learners = [name for name in LEARNERS if name not in FLOORS]
+    refused = {"reptile", "reptile-paper", "fomaml"} if kind in ("frozen", "table") else {"portable"}
     for learner in refused:
         with pytest.raises(MetadermError, match="frozen"):
             run(learner=learner, backbone=backbone, settings=settings)

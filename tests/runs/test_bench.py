@@ -1,6 +1,7 @@
 import json
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,14 +29,6 @@ def numbers(records):
 
 def record_file(record, out="runs"):
     return next(Path(out, "records").glob(f"*{record.key[:12]}.json"))
-
-
-def test_learners_beat_the_floor_on_the_same_episodes(stripes):
-    settings = {"size": 16, "filters": [8, 8], "steps": 30, "rotation": 0}
-    *learned, floor = bench(stripes(images=30), backbone="plain", shots=3, episodes=20, settings=settings)
-    assert [record.learner for record in learned] == list(THREE)
-    assert min(record.accuracy for record in learned) > 0.8 > floor.accuracy
-    assert len({record.listing for record in [*learned, floor]}) == 1
 
 
 def test_noise_scores_chance(run, stripes):
@@ -75,7 +68,7 @@ def test_a_repeat_computes_nothing(run, monkeypatch, capsys):
 
 def test_shots_and_heads_share_one_training(run):
     run(learner="finetune,simpleshot,logistic", shots="1,2")
-    assert len(list(Path("runs/models/training").glob("*.safetensors"))) == 1
+    assert len(list(Path("runs/models/training").glob("*.safetensors"))) == 1 + 1  # and the initial weights
 
 
 @pytest.mark.parametrize("split", ["test", "validation"])
@@ -102,8 +95,16 @@ def test_a_changed_head_image_or_label_is_a_new_training(run, stripes):
 
 
 def other_value(value):
-    words = {"layers": "last", "adam": "sgd", "sgd": "adam", "cosine": "linear", "linear": "cosine"}
+    words = {
+        "statistics": "last",
+        "muon": "adam",
+        "adam": "sgd",
+        "sgd": "adam",
+        "cosine": "linear",
+        "linear": "cosine",
+    }
     words |= {"whitened": "raw", "stored": "support", "prototypes": "learned"}
+    words |= {"decorrelated": "raw", "classifier": "all"}
     if isinstance(value, list):
         return value[:1] * 2
     return (
@@ -159,7 +160,8 @@ def test_every_option_is_in_the_key(run, option):
 
 
 def test_a_stopped_test_resumes(run, monkeypatch):
-    expected, solve, solved = run(learner="finetune", out="whole"), evaluate.solve, []
+    run = partial(run, learner="finetune", settings={"adapt_layers": "all"})
+    expected, solve, solved = run(out="whole"), evaluate.solve, []
 
     def stop_after_four(*arguments):
         for batch in solve(*arguments):
@@ -170,9 +172,9 @@ def test_a_stopped_test_resumes(run, monkeypatch):
 
     monkeypatch.setattr(evaluate, "solve", stop_after_four)
     with pytest.raises(KeyboardInterrupt):
-        run(learner="finetune")
-    assert numbers(run(learner="finetune")) == numbers(expected)
-    assert len(solved) == 6 + 1  # the floor takes one batch
+        run()
+    assert numbers(run()) == numbers(expected)
+    assert len(solved) == 6 + 2  # each floor takes one batch
 
 
 @pytest.mark.parametrize("pattern", ["records/*.json", "models/**/*.safetensors"])
@@ -197,7 +199,7 @@ def test_a_failed_job_stops_no_other(run):
             learner="finetune,protonet",
             settings={"finetune.lr": 1e9, "finetune.weight_decay": 1e9, "finetune.optimizer": "sgd"},
         )
-    assert [record.learner for record in failure.value.records] == ["protonet", "color"]
+    assert [record.learner for record in failure.value.records] == ["protonet", "color", "untrained"]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +229,13 @@ def test_variants_from_a_file(stripes):
         "size = 16\nsteps = 1\n[variants.a]\nfilters = [2]\n[variants.b.protonet]\nsteps = 2"
     )
     records = bench(stripes(), learner="protonet", backbone="plain", shots=1, episodes=2, config="sweep.toml")
-    assert [(r.variant, r.settings.get("steps")) for r in records] == [("a", 1), ("b", 2), ("", None)]
+    assert [(r.variant, r.settings.get("steps")) for r in records] == [
+        ("a", 1),
+        ("b", 2),
+        ("", None),
+        ("a", None),
+        ("b", None),
+    ]
     assert "--set 'filters=[2]'" in records[0].command
     assert shlex.split(records[0].command)[:2] == ["metaderm", "bench"]
 

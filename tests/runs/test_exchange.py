@@ -34,6 +34,7 @@ def test_scored_predictions_make_the_same_record_and_join_the_same_board(exporte
         )
     (board,) = make_leaderboard("runs").boards
     assert {own.label: own.rank for own in board.entries} == {
+        "untrained, plain": None,
         "protonet, plain": 1,
         "mine, external": 1,
         "color": None,

@@ -24,7 +24,7 @@ def test_other_processes_give_the_local_records_and_survive_a_killed_job(run, wh
     Path("kill").touch()
     with pytest.raises(JobsFailed, match=r"1 job failed(.|\n)*Fragile.*Log: ") as failure:
         run(learner=learners, **where)
-    assert [record.learner for record in failure.value.records] == ["simpleshot", "color"]
+    assert [record.learner for record in failure.value.records] == ["simpleshot", "color", *["untrained"] * 2]
     Path("kill").unlink()
     records = run(learner=learners, **where)
     assert records[1] == failure.value.records[0]  # with its timings, so it did not run again

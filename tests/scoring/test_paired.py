@@ -41,11 +41,12 @@ def test_ranks_equal_those_from_testing_each_pair_alone():
     ((short, _),) = simulate(*TAILS["ISIC-like"], shots=3, trials=1, episodes=100)
     methods = [[partial], [full], [short], [full, partial]]
     pairs = [(i, j) for i in range(4) for j in range(i)]
-    samples = [difference(methods[i], methods[j]) for i, j in pairs]
+    samples = [difference(methods[i], methods[j], 100) for i, j in pairs]
     decided = holm([p_values(own.mean, own.uncertainty) for own in samples]) < 0.05
     losers = [pair[own.mean > 0] for pair, own, sure in zip(pairs, samples, decided, strict=True) if sure]
-    assert shared_ranks(methods) == [1 + losers.count(number) for number in range(4)]
-    assert shared_ranks(methods)[1:3] == [1, 1] and shared_ranks(methods)[0] > 1
+    ranks = shared_ranks(methods, 100)
+    assert ranks == [1 + losers.count(number) for number in range(4)]
+    assert ranks[1:3] == [1, 1] and ranks[0] > 1
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -76,7 +76,10 @@ def make_case(
         anomalous, known, unseen, notes = _split(subject, sampler, (), wants_anomalies=False)
         if len(new := np.flatnonzero(~np.isin(other.hashes, dataset.hashes))) < len(other) / 2:
             raise MetadermError("--against must name another setting, but its images are the model's own.")
-        anomalies = other.take(Sampler(other, sampler.rng).draw(new, images, "anomalies"))
+        # A generator of their own, so that the anomalies change no other draw.
+        anomalies = other.take(
+            Sampler(other, np.random.default_rng([seed, 1])).draw(new, images, "anomalies")
+        )
     known, unseen = sampler.apart(known, anomalous), sampler.apart(unseen, anomalous)
     if len(labels := sorted(set(dataset.table["label"].iloc[known]))) < 2:
         raise MetadermError(f"The model needs 2 known classes, and has {len(labels)}. Hold out fewer.")

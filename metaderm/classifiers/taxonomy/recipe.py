@@ -27,6 +27,8 @@ WHOLE_NETWORK = {
     "hidden": 0,
     "dropout": 0,
 }
+# The few-shot networks' conditioning was chosen for their recipes, and has not been shown to help this one.
+PLAIN_NETWORKS = {"convnet": {"readout": "layers", "input_colors": "raw", "filter_mean": 1}}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"backbone": "plain", "folds": 3, "size": 32, "steps": 150, "duplicates": "copies"},
     "standard": {

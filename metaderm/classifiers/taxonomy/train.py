@@ -10,7 +10,7 @@ import numpy as np
 from metaderm.classifiers.files import held_out_path, trained_once, write_held_out
 from metaderm.classifiers.folds import components, deal_folds
 from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
-from metaderm.classifiers.taxonomy.recipe import PRESETS, WHOLE_NETWORK, TaxonomyTraining
+from metaderm.classifiers.taxonomy.recipe import PLAIN_NETWORKS, PRESETS, WHOLE_NETWORK, TaxonomyTraining
 from metaderm.classifiers.taxonomy.scores import score_taxonomy
 from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.data.dataset import Dataset
@@ -33,7 +33,7 @@ TUNING_LR = 1e-4  # the rate for training from scratch would wipe out pretrained
 
 
 def _resolve(backbone: BackboneChoice, preset: Settings, settings: Settings) -> tuple[Body, TaxonomyTraining]:
-    body = resolve_body(backbone or preset["backbone"], [preset, settings])
+    body = resolve_body(backbone or preset["backbone"], [PLAIN_NETWORKS, preset, settings])
     if body.backbone.family == "table":
         raise MetadermError(
             "A table of embeddings cannot classify new images. Choose a network as --backbone."
