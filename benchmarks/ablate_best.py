@@ -59,7 +59,7 @@ def ablate(dataset: metaderm.Dataset, scratch: Path, size: int, episodes: int) -
     results, edges = [], part_edges(size)
     for learner, views, parts, settings in VARIANTS.values():
         embeddings = embed_dataset(
-            dataset, Best.backbone, **{**Best.backbone_settings, "views": views, "size": size}
+            dataset, Best.backbone, **{**Best.defaults["timm"], "views": views, "size": size}
         )
         columns = np.concatenate([np.arange(edges[part], edges[part + 1]) for part in parts])
         file = scratch / f"{len(results)}.npz"

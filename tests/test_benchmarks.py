@@ -59,7 +59,7 @@ RUNS = [
     ("skin_tone.py gap --trials 2", "2 trials"),
     (
         f"slurm.py . {TINY} --set episodic.steps=4 --set supervised.steps=2 --set episodes=4",
-        "3 of 4",
+        "5 of 6",
         "slurm",
     ),
     ("taxonomy_settings.py steps=1", r"\d steps=1"),

@@ -17,7 +17,7 @@ from metaderm.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_episodes": 3, "adapt_steps": 1, "inner_steps": 1}
+AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_steps": 1, "inner_steps": 1}
 AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "train_shots": 4}
 # These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
 ELSEWHERE = re.compile(r"data fetch|--executor|--jobs|derm7pt|--preset paper")
@@ -26,6 +26,9 @@ STEP = re.compile(
     re.M | re.S,
 )
 ISIC = {"nv": 16, "mel": 14, "bkl": 14, "bcc": 14, "akiec": 12, "vasc": 12, "df": 12}
+MILK = dict.fromkeys(
+    ["Nevus", "Keratoacanthoma", "Blue nevus", "Nevus, Reed", "Hemangioma", "Nevus, Spitz"], 8
+)
 CLINIC = {"acne": 16, "eczema": 15, "nevus": 14, "keloid": 13, "melanoma": 9, "wart": 8}
 
 
@@ -69,6 +72,14 @@ def files(tmp_path_factory):
     atlas.assign(fitzpatrick_scale=1 + atlas.index % 3, nine_partition_label=partition).to_csv(
         root / "DATA/fitzpatrick17k/fitzpatrick17k.csv"
     )
+    milk = _photographs(root / "DATA/milk10k/images", MILK, rng).rename(
+        columns={"image": "isic_id", "label": "diagnosis_full"}
+    )
+    for table in ("Metadata", "Supplement"):
+        milk.assign(lesion_id=milk.index, image_type="dermoscopic").to_csv(
+            root / f"DATA/milk10k/MILK10k_Training_{table}.csv"
+        )
+    shutil.copytree(ROOT / "benchmarks", root / "benchmarks", ignore=shutil.ignore_patterns("*.py*"))
     clinic = _photographs(root / "clinic/photos", CLINIC, rng)
     clinic = clinic.assign(image="photos/" + clinic["image"] + ".jpg", patient=clinic.index)
     clinic.to_excel(root / "clinic/labels.xlsx", index=False)
@@ -76,6 +87,8 @@ def files(tmp_path_factory):
         for folder, image in zip(["new_images", *[f"examples/{label}"] * 3], own["image"], strict=False):
             (root / folder).mkdir(parents=True, exist_ok=True)
             shutil.copy(root / "clinic" / image, root / folder)
+    (root / "more/wart").mkdir(parents=True)
+    shutil.copy(root / "clinic" / clinic["image"].iloc[-1], root / "more/wart")
     return root
 
 

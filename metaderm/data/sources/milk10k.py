@@ -85,7 +85,7 @@ def read(place: Path, options: DataOptions) -> Source:
         group=rows["lesion_id"].str.upper(),
         modality=known_values(rows, "image_type", _MODALITIES, path).map(_MODALITIES),
     )
-    table = table.join(diagnoses.set_index("isic_id"), on="id")
+    table = table.join(diagnoses.set_index("isic_id").filter(["label", "diagnosis_confirm_type"]), on="id")
     if "skin_tone_class" in table:
         table["skin_tone_class"] = skin_types(table, "skin_tone_class", path)
 
