@@ -65,7 +65,7 @@ FAULTS = {
 
 
 def first_failure(folder, tests):
-    command = [sys.executable, "-m", "pytest", "-qx", "--tb=no", tests]
+    command = [sys.executable, "-m", "pytest", "-qx", "-n0", "--tb=no", tests]
     environment = os.environ | {"PYTHONPATH": str(folder)}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     return next((line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAILED")), None)
