@@ -51,6 +51,7 @@ def measure(sides, rounds):
             started = time.perf_counter()
             scores[side].append(run() or [])
             seconds[side].append(time.perf_counter() - started)
+            note(f"{('ours', 'peer')[side]}: {seconds[side][-1]:.2f} s {np.round(scores[side][-1], 3)}")
     return np.median(seconds, axis=1), [
         " ".join(f"{100 * score:.1f}" for score in np.mean(own, 0)) for own in scores
     ]
