@@ -66,7 +66,7 @@ def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]
             versions = [_floors(records, method) for method in versions]
         name = LEARNERS.get(learner, learner)
         figure = figures.get((f"{name}, {BACKBONES[backbone]}", shots), figures.get((name, shots)))
-        rows.append({"conv": backbone, "learner": learner, "shots": shots} | _cells(versions, figure))
+        rows.append({"conv": backbone, "learner": learner, "shots": shots, **_cells(versions, figure)})
     sides = ["published", *VERSIONS]
     order = ["conv", "learner", "shots", *sides, *(f"{version} - published" for version in VERSIONS)]
     columns = [name for name in [*order, *(f"AUC {side}" for side in sides)] if name in rows[0]]
