@@ -24,11 +24,8 @@ ADDITIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
 def method_notes(records: Sequence[Record]) -> list[str]:
     """What a table's reader must know of its names: what we add to published methods, and the floor."""
     ours = [record for record in records if record.learner in AS_PUBLISHED and record.preset != EXTERNAL]
-    added = {
-        record.key: tuple(name for name, has in ADDITIONS.items() if has(record.settings)) for record in ours
-    }
     notes = []
-    for additions, members in grouped(ours, lambda record: added[record.key]).items():
+    for additions, members in grouped(ours, _additions).items():
         names = sorted({record.learner for record in members})
         if additions:
             notes.append(
@@ -38,6 +35,10 @@ def method_notes(records: Sequence[Record]) -> list[str]:
     if any(record.learner == UNTRAINED and record.is_floor for record in records):
         notes.append("untrained is the same network, readout and whitening with initial weights.")
     return notes
+
+
+def _additions(record: Record) -> tuple[str, ...]:
+    return tuple(name for name, has in ADDITIONS.items() if has(record.settings))
 
 
 def _and(words: Sequence[str]) -> str:
@@ -62,9 +63,8 @@ def method_labels(records: Sequence[Record]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for family in grouped(records, lambda r: (r.learner, r.backbone, r.preset == EXTERNAL)).values():
         first = family[0]
-        if (
-            first.is_floor and first.learner in FIXED_FLOORS
-        ):  # the same under every preset, and on every device
+        # The same under every preset, and on every device.
+        if first.is_floor and first.learner in FIXED_FLOORS:
             labels |= {record.key: first.learner for record in family}
             continue
         presets = grouped(family, lambda record: record.preset)

@@ -56,11 +56,8 @@ class Preparation:
     def check(self) -> None:
         classes = self.dataset.table["label"].iloc[self.rows].nunique()
         learner = self.method.learner
-        if classes < (
-            needed := 2
-            if learner.recipe
-            else int(learner.features != "raw" or not self.method.backbone.frozen)
-        ):
+        reads_head = learner.features != "raw" or not self.method.backbone.frozen
+        if classes < (needed := 2 if learner.recipe else int(reads_head)):
             raise MetadermError(
                 f"{self.method.learner_name} with {self.method.backbone_name} needs {needed} head classes "
                 f"to learn from, but {classes} are left once the groups with test images are set aside."
