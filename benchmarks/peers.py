@@ -71,7 +71,14 @@ def main() -> None:
     parser.add_argument("--environment", type=Path, default=user_cache_path("metaderm-peers"))
     arguments = parser.parse_args()
     python = build_environment(arguments.environment.absolute())
-    command = [python, "-m", "benchmarks.speed.main", arguments.data, arguments.jobs, "json" * arguments.json]
+    command = [
+        python,
+        "-m",
+        "benchmarks.speed.peers.main",
+        arguments.data,
+        arguments.jobs,
+        "json" * arguments.json,
+    ]
     command.append("tiny" * arguments.tiny)
     sys.exit(subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode)
 

@@ -13,11 +13,11 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.metrics import pair_confusion_matrix
 from sklearn.neighbors import NearestNeighbors
 
-from metaderm.data.copies import find_copies
 from metaderm.data.dataset import Dataset
-from metaderm.data.groups import equal_pairs, joined
+from metaderm.data.grouping.copies import find_copies
+from metaderm.data.grouping.groups import equal_pairs, joined
 from metaderm.data.source import NO_GROUP_IDS
-from metaderm.data.tables import column_key
+from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError
 
 BACKBONE = "timm:resnet18.a1_in1k"

@@ -23,7 +23,7 @@ from PIL import Image
 
 import metaderm
 from metaderm.classifiers.checklist.seven_point import CRITERIA
-from metaderm.runs.settings import single
+from metaderm.config.settings import single
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 TINY = "--set size=16 --set steps=2"
@@ -31,41 +31,51 @@ ISIC, FITZPATRICK, ARRAYS = "{data}/isic2018", "{data}/fitzpatrick17k", "{data}/
 FEW_SHOT = "{runs}/few-shot"
 # A command, a pattern that its output must hold, and any further fixtures that it needs.
 RUNS = [
-    (f"ablate_best.py {ISIC} {FITZPATRICK} --size 32 --episodes 4", r"DINOv2's output alone +\d"),
-    ("checklist.py speed --sizes 16 --repeats 1", r"gating weights: \d+ ms"),
-    ("checklist.py rule {data}/tables/derm7pt/release_v0/meta/meta.csv", "on 2 of 2 rows"),
-    (f"checklist.py gates --seeds 0 1 --classes 2 3 --images 40 {TINY}", r"all \| \d+ \| \d+"),
-    (f"commands.py --images 150 --classes 4 --scales 1 {TINY}", r"explain +\d", "in_one_process"),
-    (f"confounds.py {ISIC} --set size=32 --set episodes=9", r"vienna +DF, VASC"),
-    ("coverage.py --trials 1", r"Derm7pt-like +5 +\d"),
-    (f"duplicates.py {ISIC} {{data}}/pairs.csv", '"known_pairs": 1'),
-    (f"fine_classes.py {TINY}", r"balanced accuracy +\d"),
-    ("flaws.py {runs}/paper --episodes 2 --lesion-episodes 4", "query-batch statistics"),
+    (f"accuracy/ablate_best.py {ISIC} {FITZPATRICK} --size 32 --episodes 4", r"DINOv2's output alone +\d"),
+    ("accuracy/checklist.py speed --sizes 16 --repeats 1", r"gating weights: \d+ ms"),
+    ("accuracy/checklist.py rule {data}/tables/derm7pt/release_v0/meta/meta.csv", "on 2 of 2 rows"),
+    (f"accuracy/checklist.py gates --seeds 0 1 --classes 2 3 --images 40 {TINY}", r"all \| \d+ \| \d+"),
+    (f"speed/commands.py --images 150 --classes 4 --scales 1 {TINY}", r"explain +\d", "in_one_process"),
+    (f"accuracy/confounds.py {ISIC} --set size=32 --set episodes=9", r"vienna +DF, VASC"),
+    ("accuracy/coverage.py --trials 1", r"Derm7pt-like +5 +\d"),
+    (f"accuracy/duplicates.py {ISIC} {{data}}/pairs.csv", '"known_pairs": 1'),
+    (f"accuracy/fine_classes.py {TINY}", r"balanced accuracy +\d"),
+    ("accuracy/flaws.py {runs}/paper --episodes 2 --lesion-episodes 4", "query-batch statistics"),
     (
-        f"from_scratch.py --datasets isic2018 --seeds 0 1 {TINY} --set filters=[2] --set episodes=4",
+        f"accuracy/from_scratch.py --datasets isic2018 --seeds 0 1 {TINY} --set filters=[2] --set episodes=4",
         r"all three +[-+]\d",
     ),
-    ("generate_copies.py {data}/tables copies", "pad-ufes-20: 2 images"),
-    ("kills.py --kills 1", "1 kills, all resumed"),
-    ("large_dataset.py --images 40 --classes 4", "400 images: .* 196 groups, truly 196", "in_one_process"),
-    ("measure.py --version", r"metaderm \S+\n[\d.]+ s, [\d.]+ GB"),
-    (f"omniglot.py {{data}}/characters.npz --episodes 1 {TINY} --set filters=[2]", r"random weights +\d"),
-    (f"ood.py flags {ARRAYS} {FEW_SHOT} {{runs}}/tree --draws 2", r"(?s)2-way 1-shot +\d.*mean over classes"),
-    (f"ood.py threshold {ARRAYS} {FEW_SHOT}", r"to a head image +\d"),
-    (f"ood.py speed {FEW_SHOT}", r"scan +[\d.]+ ms"),
-    ("peers.py --help", "--tiny"),  # .ci/run runs its jobs, which need the peers installed
-    ("planted.py 'support among the queries'", "queries: tests/episodes/"),
-    (f"pneumonia.py {ARRAYS} --steps 1 --networks 2", "blur, three times"),
-    ("skin_tone.py gap --trials 2", "2 trials"),
+    ("speed/generate_copies.py {data}/tables copies", "pad-ufes-20: 2 images"),
+    ("faults/kills.py --kills 1", "1 kills, all resumed"),
     (
-        f"slurm.py . {TINY} --set episodic.steps=4 --set supervised.steps=2 --set episodes=4",
+        "speed/large_dataset.py --images 40 --classes 4",
+        "400 images: .* 196 groups, truly 196",
+        "in_one_process",
+    ),
+    ("speed/measure.py --version", r"metaderm \S+\n[\d.]+ s, [\d.]+ GB"),
+    (
+        f"accuracy/omniglot.py {{data}}/characters.npz --episodes 1 {TINY} --set filters=[2]",
+        r"random weights +\d",
+    ),
+    (
+        f"accuracy/ood.py flags {ARRAYS} {FEW_SHOT} {{runs}}/tree --draws 2",
+        r"(?s)2-way 1-shot +\d.*mean over classes",
+    ),
+    (f"accuracy/ood.py threshold {ARRAYS} {FEW_SHOT}", r"to a head image +\d"),
+    (f"accuracy/ood.py speed {FEW_SHOT}", r"scan +[\d.]+ ms"),
+    ("peers.py --help", "--tiny"),  # .ci/run runs its jobs, which need the peers installed
+    ("faults/planted.py 'support among the queries'", "queries: tests/episodes/"),
+    (f"accuracy/pneumonia.py {ARRAYS} --steps 1 --networks 2", "blur, three times"),
+    ("accuracy/skin_tone.py gap --trials 2", "2 trials"),
+    (
+        f"faults/slurm.py . {TINY} --set episodic.steps=4 --set supervised.steps=2 --set episodes=4",
         "5 of 6",
         "slurm",
     ),
-    ("taxonomy_settings.py steps=1", r"\d steps=1"),
+    ("accuracy/taxonomy_settings.py steps=1", r"\d steps=1"),
 ]
-SEPARATE = {"kills.py"}  # it forks, which is not safe after torch has run here
-HELPERS = {"speed"}  # what peers.py runs, in the peers' environment
+SEPARATE = {"faults/kills.py"}  # it forks, which is not safe after torch has run here
+HELPERS = "speed/peers"  # what peers.py runs, in the peers' environment
 
 
 def write_images(folder, names, rng):
@@ -174,7 +184,7 @@ def run_here(*words):
 @pytest.fixture
 def in_one_process(monkeypatch):
     """Scripts that time commands would spend this test on importing torch."""
-    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.syspath_prepend(FOLDER / "speed")
     monkeypatch.setattr("measure.run_python", lambda *words: (run_here(*words), 1.0, 1.0))
 
 
@@ -202,12 +212,7 @@ def slurm(tmp_path, monkeypatch):
 
 def test_every_script_has_a_run():
     files = [path.relative_to(FOLDER) for path in FOLDER.rglob("*.py")]
-    scripts = {
-        file.as_posix()
-        for file in files
-        if file.parts[0] not in HELPERS
-        and (len(file.parts) == 1 or "__main__" in (FOLDER / file).read_text())
-    }
+    scripts = {file.as_posix() for file in files if not file.is_relative_to(HELPERS)}
     assert scripts == {command.split()[0] for command, *_ in RUNS}
 
 
@@ -230,5 +235,5 @@ def test_a_script_runs(run, data, tiny_hub, request, monkeypatch):
 
 
 def test_every_planted_fault_still_fits_the_source():
-    for name, (file, right, *_) in runpy.run_path(str(FOLDER / "planted.py"))["FAULTS"].items():
+    for name, (file, right, *_) in runpy.run_path(str(FOLDER / "faults/planted.py"))["FAULTS"].items():
         assert (FOLDER.parent / "metaderm" / file).read_text().count(right) == 1, name

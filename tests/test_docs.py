@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from metaderm.config.settings import flatten
 from metaderm.runs.method import resolve_method
-from metaderm.runs.settings import flatten
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -107,7 +107,7 @@ def follow(files, metaderm, monkeypatch):
     def untrained(name, pretrained=False, img_size=None, **options):
         return create(name if "features_only" in options else "test_convnext", **options)
 
-    monkeypatch.setattr("metaderm.runs.settings.replace", shrunk)
+    monkeypatch.setattr("metaderm.config.settings.replace", shrunk)
     monkeypatch.setattr(timm, "create_model", untrained)
 
     def follow(text):

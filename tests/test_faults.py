@@ -19,9 +19,9 @@ from PIL import Image
 from metaderm import MetadermError
 from metaderm.audits.robustness.audit import Robustness
 from metaderm.classifiers.taxonomy.recipe import TaxonomyTraining
+from metaderm.config.settings import configure, flatten
 from metaderm.learners.catalog import LEARNERS
 from metaderm.runs.method import resolve_method
-from metaderm.runs.settings import configure, flatten
 
 ROOT = Path(__file__).parents[1]
 TINY = "--set size=16 --set filters=[2] --set steps=2"
@@ -53,7 +53,7 @@ def separately(*words, **environment):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_killed_run_resumes_to_the_same_numbers():
     done = subprocess.run(
-        [sys.executable, ROOT / "benchmarks/kills.py", "--kills", "4"], capture_output=True, text=True
+        [sys.executable, ROOT / "benchmarks/faults/kills.py", "--kills", "4"], capture_output=True, text=True
     )
     assert done.returncode == 0 and "4 kills, all resumed" in done.stdout, done.stderr
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metaderm import Classifier, read_record, reproduce_record
-from metaderm.training.weights import load_weights
+from metaderm.store.weights import load_weights
 from tests.format1.write import FOLDER, RUNS, fitted, queries, write_images
 
 EXPECTED = json.loads((FOLDER / "probabilities.json").read_text())

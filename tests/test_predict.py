@@ -18,7 +18,7 @@ from metaderm.classifiers.checklist.seven_point import CRITERIA
 from metaderm.runs.lookup import find_run
 from metaderm.scoring.calibration import best_temperature
 from metaderm.store.cache import cache_usage
-from metaderm.training.weights import load_weights, save_weights
+from metaderm.store.weights import load_weights, save_weights
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 from metaderm import Classifier, MetadermError, load_dataset
-from metaderm.data.plain_frames import plain_frames
+from metaderm.data.images.plain_frames import plain_frames
 from metaderm.predict.unlike import FIXED_THRESHOLD, Reference, nearest_distances
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 from metaderm.audits.rare_values import FEW_GROUPS, RARE, group_counts, unnamable, years_for_dates
 from metaderm.audits.skin_tone.tones import column_types, tone_order, type_columns
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import UNKNOWN, folded
 from metaderm.errors import MetadermError, unknown
+from metaderm.text import UNKNOWN, folded
 
 ITA = "ita"  # stands for the estimated tone among the attributes
 MAX_EXACT_NUMBERS = 10  # more distinct numbers than this are binned

@@ -8,11 +8,11 @@ import numpy as np
 
 from metaderm.audits.confounds import Confound, find_confounds
 from metaderm.data.assembly import label_conflicts
-from metaderm.data.copies import find_copies
 from metaderm.data.dataset import Dataset
+from metaderm.data.grouping.copies import find_copies
 from metaderm.data.load import data_options, inspect_dataset
-from metaderm.data.names import counted, some
 from metaderm.episodes.protocols import PROTOCOLS, usable_classes
+from metaderm.text import counted, some
 
 SHOTS = (1, 3, 5, 10)
 

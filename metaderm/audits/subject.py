@@ -12,19 +12,19 @@ import pandas as pd
 from metaderm.classifiers.base import WholeClassifier
 from metaderm.classifiers.files import held_out_path, model_file, open_classifier
 from metaderm.classifiers.lookup import Training, find_model
+from metaderm.compute import local_compute
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import some
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
+from metaderm.results.record import Record, listing_path
+from metaderm.results.study import Study
 from metaderm.runs.lookup import EarlierRun
-from metaderm.runs.record import Record, listing_path
 from metaderm.runs.request import open_dataset, recorded_dataset
 from metaderm.runs.saved import Saved, from_run
-from metaderm.runs.study import Study
 from metaderm.runs.trial import Trial
-from metaderm.training.compute import local_compute
+from metaderm.text import some
 
 _ADVICE = "Give the --dataset, --data and other dataset options of that run."
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from torch import nn
 
-from metaderm.bounds import PositiveShare, Side
+from metaderm.config.bounds import PositiveShare, Side
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.convnet import ConvNet, halve
-from metaderm.bounds import Widths
+from metaderm.config.bounds import Widths
 
 
 def _normalised_conv(inputs: int, outputs: int, kernel: int = 3) -> list[nn.Module]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from metaderm.backbones.base import Backbone, Readout
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
-from metaderm.bounds import Share, Widths
+from metaderm.config.bounds import Share, Widths
 
 VECTOR_WIDTH = 8
 

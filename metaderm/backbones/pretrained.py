@@ -13,7 +13,7 @@ from metaderm.backbones.base import Backbone
 from metaderm.backbones.linear import freeze
 from metaderm.backbones.timm_files import lacks_layer_scale, load_state, read_state
 from metaderm.backbones.timm_tags import corpora
-from metaderm.bounds import Side
+from metaderm.config.bounds import Side
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
 

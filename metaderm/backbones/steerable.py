@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from metaderm.backbones.convnet import Plain
 from metaderm.backbones.winograd import convolve
-from metaderm.bounds import Widths
+from metaderm.config.bounds import Widths
 
 KERNEL = 5  # 3x3 is too coarse to be turned by 45 degrees
 

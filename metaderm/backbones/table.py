@@ -13,12 +13,12 @@ from metaderm.backbones.base import Lookup
 from metaderm.backbones.foreign_columns import foreign_columns
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import stem
-from metaderm.data.names import counted, some
 from metaderm.data.sources.columns import USUAL_NAMES
-from metaderm.data.tables import column_key, find_column, read_table
+from metaderm.data.tables.files import column_key, find_column, read_table
 from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
+from metaderm.text import counted, some
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from metaderm.classifiers.files import model_file, open_classifier
 from metaderm.classifiers.lookup import find_training
 from metaderm.classifiers.taxonomy.model import TaxonomyClassifier
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted, folded, some
 from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
 from metaderm.store.hashes import file_hash
+from metaderm.text import counted, folded, some
 
 
 @dataclass(frozen=True)

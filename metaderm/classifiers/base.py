@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metaderm.compute import Compute
 from metaderm.data.dataset import Dataset
-from metaderm.data.plain_frames import plain_shares
+from metaderm.data.images.plain_frames import plain_shares
 from metaderm.episodes.protocols import group_numbers
 from metaderm.runs.prepare import reference_rows
-from metaderm.training.compute import Compute
+from metaderm.store.weights import Weights
 from metaderm.training.model import Model
-from metaderm.training.weights import Weights
 
 REFERENCE_IMAGES = 2000
 

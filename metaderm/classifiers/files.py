@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from metaderm.classifiers.base import WholeClassifier
+from metaderm.compute import local_compute
+from metaderm.config.plugins import load_class
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import csv_text
+from metaderm.data.tables.files import csv_text
 from metaderm.errors import MetadermError
-from metaderm.runs.plugins import load_class
+from metaderm.results.record import model_path
+from metaderm.results.study import Study
 from metaderm.runs.prepare import training_path
-from metaderm.runs.record import model_path
 from metaderm.runs.saved import trusted_backbone
-from metaderm.runs.study import Study
 from metaderm.store.files import write_bytes
-from metaderm.training.compute import local_compute
-from metaderm.training.weights import Weights, build_once, load_weights
+from metaderm.store.weights import Weights, build_once, load_weights
 
 KINDS = {
     "taxonomy": "metaderm.classifiers.taxonomy.model:TaxonomyClassifier",

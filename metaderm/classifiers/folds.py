@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from metaderm.data.copies import find_copies
 from metaderm.data.dataset import Dataset
-from metaderm.data.groups import joined
+from metaderm.data.grouping.copies import find_copies
+from metaderm.data.grouping.groups import joined
 from metaderm.duplicates import find_duplicates
 from metaderm.episodes.draws import uniform
 from metaderm.errors import MetadermError

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from metaderm.classifiers.files import KINDS
 from metaderm.errors import MetadermError
+from metaderm.results.study import Study, read_study
 from metaderm.runs.lookup import EarlierRun, find_run
-from metaderm.runs.study import Study, read_study
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,10 @@ def bench(
 
     Example: metaderm bench --dataset demo --learner protonet --backbone plain,p4m
     """
+    from metaderm.config.settings import sweep
     from metaderm.progress import note
     from metaderm.reports.results import format_results
     from metaderm.runs import bench as library
-    from metaderm.runs.settings import sweep
 
     def show(records: list[Any]) -> None:
         print(

@@ -39,7 +39,7 @@ def checklist(
     Example: metaderm train checklist --dataset demo --out gated
     """
     from metaderm.classifiers.checklist.train import train_checklist
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     study = train_checklist(
         dataset, data, tasks=tasks, variant=variant, split=split, preset=preset,

@@ -38,7 +38,7 @@ def episodes(
     Example: metaderm episodes --dataset demo --shots 5 --out episodes.csv --trainable head.csv
     """
     from metaderm.data.load import load_dataset
-    from metaderm.data.tables import write_table
+    from metaderm.data.tables.files import write_table
     from metaderm.episodes.exchange import trainable_table
     from metaderm.episodes.sampler import Sampling, count_or_word, sample_episodes
     from metaderm.progress import note

@@ -46,12 +46,12 @@ def explain(
     Example: metaderm train taxonomy --dataset demo --out tree; metaderm explain --model tree
     """
     from metaderm.audits.explain.explain import explain
-    from metaderm.exhibits import Table, Value
+    from metaderm.config.settings import single
     from metaderm.predict import DISCLAIMER
     from metaderm.progress import note
     from metaderm.reports.saliency import save_pictures
     from metaderm.reports.tables import as_text
-    from metaderm.runs.settings import single
+    from metaderm.results.exhibits import Table, Value
 
     found = explain(
         model, images or None, support=support, by=by, of_class=of_class, dataset=dataset, data=data,

@@ -38,7 +38,7 @@ def ood(
     Example: metaderm audit ood --model runs --learner protonet
     """
     from metaderm.audits.ood.audit import audit_ood
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     study = audit_ood(
         model, dataset, data, unknown=unknown, against=against, against_data=against_data, learner=learner,

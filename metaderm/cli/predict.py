@@ -48,10 +48,10 @@ def predict(
 
     Example: metaderm predict --support examples/ new_images/
     """
+    from metaderm.config.settings import single
     from metaderm.predict import DISCLAIMER, Classifier
     from metaderm.progress import note
     from metaderm.reports.predictions import FORMATS, unlike_warning
-    from metaderm.runs.settings import single
 
     form, settings = "json" if as_json else form, single(assignments)
     if form not in FORMATS:

@@ -51,7 +51,7 @@ def reproduce(
 
     Example: metaderm reproduce mahajan2020 --preset quick --dry-run
     """
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     for_paper = {
         "dataset": dataset,

@@ -38,7 +38,7 @@ def robustness(
     Example: metaderm audit robustness --model runs --learner protonet --perturbation blur,noise
     """
     from metaderm.audits.robustness.audit import audit_robustness
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     study = audit_robustness(
         model, dataset, data, learner=learner, backbone=backbone, perturbation=perturbation,

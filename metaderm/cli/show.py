@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from metaderm.exhibits import Section
+    from metaderm.results.exhibits import Section
 
 
 def show_study(study: "Section", out: Path, as_json: bool) -> None:
     from metaderm.progress import note
     from metaderm.reports.tables import format_study
-    from metaderm.runs.study import Study, study_path
+    from metaderm.results.study import Study, study_path
 
     print(study.model_dump_json(indent=1) if as_json else format_study(study))
     if isinstance(study, Study):

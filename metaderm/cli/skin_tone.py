@@ -41,10 +41,10 @@ def skin_tone(
     Example: metaderm audit skin-tone --dataset demo --out tones
     """
     from metaderm.audits.skin_tone.audit import TABLE, audit_skin_tone
-    from metaderm.exhibits import Chart
+    from metaderm.config.settings import single
     from metaderm.progress import note
     from metaderm.reports.charts import save_picture
-    from metaderm.runs.settings import single
+    from metaderm.results.exhibits import Chart
 
     study = audit_skin_tone(
         dataset, data, model=model, learner=learner, backbone=backbone, by=by, segmenter=segmenter,
@@ -83,7 +83,7 @@ def segmenter(
     Example: metaderm train segmenter --dataset demo --out outlines
     """
     from metaderm.audits.skin_tone.train_segmenter import train_segmenter
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     study = train_segmenter(
         dataset, data, split=split, preset=preset, settings=single(assignments), seed=seed, device=device,

@@ -39,7 +39,7 @@ def taxonomy(
     Example: metaderm train taxonomy --dataset demo --out tree
     """
     from metaderm.classifiers.taxonomy.train import train_taxonomy
-    from metaderm.runs.settings import single
+    from metaderm.config.settings import single
 
     study = train_taxonomy(
         dataset, data, taxonomy=taxonomy, backbone=backbone, folds=folds, head_only=head_only, preset=preset,

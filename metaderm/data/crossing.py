@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from metaderm.data.copies import find_copies
 from metaderm.data.dataset import Dataset
-from metaderm.data.groups import equal_pairs, joined
-from metaderm.data.ids import matched_ids
-from metaderm.data.names import counted
+from metaderm.data.grouping.copies import find_copies
+from metaderm.data.grouping.groups import equal_pairs, joined
+from metaderm.data.grouping.ids import matched_ids
 from metaderm.data.synonyms import overlap
 from metaderm.errors import MetadermError
+from metaderm.text import counted
 
 
 def crossed(train: Dataset, test: Dataset) -> Dataset:

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from metaderm.data.names import counted, some, with_caveats
-from metaderm.data.pictures import STANDARD_SIZE, Origin, Pictures
+from metaderm.data.images.pictures import STANDARD_SIZE, Origin, Pictures
 from metaderm.data.source import id_table
 from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
+from metaderm.text import counted, some, with_caveats
 
 if TYPE_CHECKING:
     import torch
 
-    from metaderm.data.torch_view import TorchView
+    from metaderm.data.images.torch_view import TorchView
 
 COLUMNS = ("id", "image", "label", "group", "part")
 
@@ -134,7 +134,7 @@ class Dataset:
 
     def torch(self, size: int = STANDARD_SIZE) -> "TorchView":
         """The torch dataset of the images at another size."""
-        from metaderm.data.torch_view import TorchView
+        from metaderm.data.images.torch_view import TorchView
 
         return TorchView(self.pictures, self.table["label"].factorize(sort=True)[0], size)
 

@@ -11,7 +11,7 @@ import requests
 from metaderm.data.catalog import DATASETS, default_folder, how_to_get
 from metaderm.data.sources.isic2018 import GROUPINGS, TRUTH
 from metaderm.data.sources.milk10k import METADATA, SUPPLEMENT
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note, progress
 from metaderm.store.files import locked, naming, write_text

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from metaderm.data.names import some
 from metaderm.errors import MetadermError
+from metaderm.text import some
 
 READABLE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "heic", "heif"}
 # Pictures that cannot be read count as images too, so that they are reported and not passed over.

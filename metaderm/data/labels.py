@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from metaderm.data.names import folded
-from metaderm.data.tables import read_table, write_table
+from metaderm.data.tables.files import read_table, write_table
 from metaderm.errors import MetadermError, unknown
+from metaderm.text import folded
 
 
 def one_spelling(labels: Iterable[str]) -> dict[str, str]:

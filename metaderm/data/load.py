@@ -12,13 +12,13 @@ from metaderm.data.catalog import DATASETS, default_folder
 from metaderm.data.crossing import crossed
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
-from metaderm.data.images import bad_images
-from metaderm.data.names import counted, printable
+from metaderm.data.images.reading import bad_images
 from metaderm.data.options import READ_BY, DataOptions, changed
 from metaderm.data.selection import select
 from metaderm.data.source import ORIGIN, Source
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
+from metaderm.text import counted, printable
 
 __all__ = ["image_files", "labelled_images", "load_dataset"]
 

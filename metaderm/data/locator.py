@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from metaderm.data.folders import is_image, list_files
-from metaderm.data.names import some
+from metaderm.text import some
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _MASK_FOLDER = re.compile(r"(mask|segmentation)[^/]*/", re.IGNORECASE)

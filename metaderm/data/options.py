@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from metaderm.config.option import option
 from metaderm.errors import MetadermError, unknown
-from metaderm.option import option
 
 CHOICES = {"copies": ("auto", "join", "ignore"), "modality": ("both", "clinical", "dermoscopic")}
 # Options that only some datasets read.

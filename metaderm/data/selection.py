@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from metaderm.data.filters import matching_rows
-from metaderm.data.groups import equal_pairs, joined
+from metaderm.data.grouping.groups import equal_pairs, joined
 from metaderm.data.labels import one_spelling, read_label_map
-from metaderm.data.names import counted, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import MASK, ORIGIN, Source
+from metaderm.data.tables.filters import matching_rows
 from metaderm.errors import MetadermError
+from metaderm.text import counted, some
 
 
 def select(source: Source, options: DataOptions) -> Source:

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from metaderm.data.names import comma_list, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
 from metaderm.errors import MetadermError, unknown
+from metaderm.text import comma_list, folded, some
 
 RAREST_RULE = "the tail is the rarest third of the classes by image count, rounded up and at least 2"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import read_table, refuse_rows, whole_numbers
+from metaderm.data.tables.files import read_table, refuse_rows, whole_numbers
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.sampler import Sampling, sample_episodes

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from metaderm.data.names import some, with_caveats
 from metaderm.errors import MetadermError, unknown
-from metaderm.exhibits import Value
 from metaderm.leaderboard.collect import by_division, grouped
 from metaderm.leaderboard.labels import method_labels
-from metaderm.runs.record import FIXED_FLOORS, Record
+from metaderm.results.exhibits import Value
+from metaderm.results.record import FIXED_FLOORS, Record
 from metaderm.scoring.paired import LEVEL, combined, difference, holm, mean_of, p_values, shared_ranks
 from metaderm.store.keys import content_key
+from metaderm.text import some, with_caveats
 
 
 @dataclass(frozen=True)

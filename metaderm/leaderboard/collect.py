@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from metaderm.data.names import comma_list
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
-from metaderm.runs.record import FIXED_FLOORS, FLOORS, Record, read_record
-from metaderm.runs.study import Study, read_study
+from metaderm.results.record import FIXED_FLOORS, FLOORS, Record, read_record
+from metaderm.results.study import Study, read_study
 from metaderm.store.documents import DamagedRecord
+from metaderm.text import comma_list
 
 MAX_FILES = 50_000
 METHOD_FILTERS = ("learner", "backbone", "preset", "seed")  # the floors stay, whatever these say

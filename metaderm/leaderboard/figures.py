@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metaderm.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
 from metaderm.leaderboard.boards import Board, Entry
 from metaderm.leaderboard.collect import grouped
+from metaderm.results.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
 
 MAX_METHODS = 12  # in one chart
 MAX_PAIR_CLASSES = 14

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from metaderm.config.settings import assignment
 from metaderm.leaderboard.collect import grouped
 from metaderm.learners.catalog import AS_PUBLISHED
-from metaderm.runs.record import EXTERNAL, FIXED_FLOORS, UNTRAINED, Record
-from metaderm.runs.settings import assignment
+from metaderm.results.record import EXTERNAL, FIXED_FLOORS, UNTRAINED, Record
 
 ADDITIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "decorrelated colours": lambda settings: settings.get("input_colors") == "decorrelated",

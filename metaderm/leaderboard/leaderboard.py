@@ -7,17 +7,17 @@ from typing import Any
 
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
-from metaderm.data.names import comma_list, counted, some
 from metaderm.errors import MetadermError, unknown
-from metaderm.exhibits import Exhibit, Section
 from metaderm.leaderboard.boards import Board, baseline_label, make_boards
 from metaderm.leaderboard.collect import collect, current, filtered, grouped
 from metaderm.leaderboard.figures import figures
 from metaderm.leaderboard.published import Published, read_published
 from metaderm.leaderboard.rankings import pivot, ranking
-from metaderm.runs.record import Record
+from metaderm.results.exhibits import Exhibit, Section
+from metaderm.results.record import Record
+from metaderm.results.study import Study
 from metaderm.runs.request import recorded_dataset
-from metaderm.runs.study import Study
+from metaderm.text import comma_list, counted, some
 
 Source = str | Path | Record | Study
 MAX_ILLUSTRATED = 20  # groups of boards with charts, which take half a second each

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from metaderm.data.names import folded
-from metaderm.data.tables import numbers, read_table, refuse_rows, whole_numbers
-from metaderm.runs.record import Record
+from metaderm.data.tables.files import numbers, read_table, refuse_rows, whole_numbers
+from metaderm.results.record import Record
+from metaderm.text import folded
 
 PROVIDED = Path(__file__).with_name("published.csv")
 TEXTS = ("citation", "method", "dataset", "protocol")

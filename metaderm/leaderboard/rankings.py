@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from metaderm.data.names import some
-from metaderm.exhibits import Cell, Table, Value
 from metaderm.leaderboard.boards import Board, Entry
 from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.published import Published
-from metaderm.runs.record import Record
+from metaderm.results.exhibits import Cell, Table, Value
+from metaderm.results.record import Record
+from metaderm.text import some
 
 PUBLISHED = "published under other protocols, and not ranked"
 EXPOSED = "(!) Pretrained on this dataset: it may have seen the test images."

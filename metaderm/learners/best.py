@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from metaderm.bounds import NonNegative, Positive, Steps
+from metaderm.config.bounds import NonNegative, Positive, Steps
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task
 

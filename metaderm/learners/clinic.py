@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from metaderm.bounds import Positive
+from metaderm.config.bounds import Positive
 from metaderm.learners.color import Color
 from metaderm.learners.task import Task
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from metaderm.bounds import Positive
+from metaderm.config.bounds import Positive
 from metaderm.learners.protonet import ProtoNet
 from metaderm.training.recipe import Recipe
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metaderm.bounds import Count, Positive, Steps
+from metaderm.config.bounds import Count, Positive, Steps
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.reptile import ReptileTraining
 from metaderm.training.adapt import run_body

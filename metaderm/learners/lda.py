@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from metaderm.bounds import Positive, PositiveShare
+from metaderm.config.bounds import Positive, PositiveShare
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task
 

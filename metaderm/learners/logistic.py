@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from metaderm.bounds import Positive
+from metaderm.config.bounds import Positive
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from metaderm.bounds import Positive
+from metaderm.config.bounds import Positive
 from metaderm.learners.base import Learner
 from metaderm.learners.protonet import Episodic
 from metaderm.learners.task import Task, cosines

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from metaderm.bounds import Count, Positive
+from metaderm.config.bounds import Count, Positive
 from metaderm.learners.protonet import ProtoNet
 from metaderm.learners.task import Task, squared_distances
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from metaderm.bounds import Positive
+from metaderm.config.bounds import Positive
 from metaderm.learners.best import Best
 from metaderm.learners.task import Task
 from metaderm.training.recipe import Recipe

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import Encoder
+from metaderm.backbones.space import Space
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
-from metaderm.learners.space import Space
 from metaderm.training.adapt import State
 
 

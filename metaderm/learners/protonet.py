@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metaderm.bounds import Count, Positive, Ways
+from metaderm.config.bounds import Count, Positive, Ways
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task, squared_distances
 from metaderm.training.batches import Batches

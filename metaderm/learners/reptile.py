@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import Encoder
-from metaderm.bounds import Count, Positive, Steps, Ways
+from metaderm.config.bounds import Count, Positive, Steps, Ways
 from metaderm.learners.adaptive import AdaptiveLearner, start_at_prototypes
 from metaderm.training.adapt import Adaptation, State, adapt, run_body, stacked
 from metaderm.training.batches import Batches

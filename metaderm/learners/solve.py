@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from metaderm.backbones.encoder import as_images
+from metaderm.compute import Compute
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
 from metaderm.learners.adaptive import AdaptiveLearner
@@ -17,7 +18,6 @@ from metaderm.learners.prepared import Prepared
 from metaderm.learners.task import Task
 from metaderm.store.rows import Rows
 from metaderm.training.adapt import run
-from metaderm.training.compute import Compute
 
 CPU_BATCH_BYTES = 8 << 20  # stays in the cache
 QUERY_PIXELS = 32 * 64 * 64  # that a CPU takes through a network at once

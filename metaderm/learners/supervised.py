@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metaderm.bounds import Count
+from metaderm.config.bounds import Count
 from metaderm.training.augment import Mixing
 from metaderm.training.batches import Batches
 from metaderm.training.contrast import Contrastive

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from metaderm.classifiers.files import KINDS, model_file, open_classifier
 from metaderm.classifiers.lookup import Training, find_model
+from metaderm.config.settings import Settings
 from metaderm.data.folders import image_files, is_image
-from metaderm.data.images import bad_images, read_batches, read_image, read_images, squeeze
-from metaderm.data.names import counted, file_text, some
+from metaderm.data.images.reading import bad_images, read_batches, read_image, read_images, squeeze
 from metaderm.errors import MetadermError
 from metaderm.predict.few_shot import FewShot, applied
 from metaderm.predict.prediction import Prediction
@@ -23,11 +23,11 @@ from metaderm.predict.unlike import MIN_GROUPS
 from metaderm.predict.whole import Whole
 from metaderm.progress import note
 from metaderm.runs.saved import FEW_SHOT_KINDS, from_file, from_run, without_head
-from metaderm.runs.settings import Settings
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
+from metaderm.store.weights import load_weights, weights_bytes
+from metaderm.text import counted, file_text, some
 from metaderm.training.model import Model
-from metaderm.training.weights import load_weights, weights_bytes
 
 Images = str | Path | Iterable[str | Path]
 

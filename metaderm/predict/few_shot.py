@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import as_images
+from metaderm.compute import Compute
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import some
-from metaderm.data.plain_frames import plain_shares
+from metaderm.data.images.plain_frames import plain_shares
 from metaderm.errors import MetadermError
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
@@ -23,9 +23,9 @@ from metaderm.predict.support import Support, check_support
 from metaderm.predict.unlike import Reference
 from metaderm.runs.embed import embed_batches
 from metaderm.runs.saved import Saved
-from metaderm.training.compute import Compute
+from metaderm.store.weights import Weights, section
+from metaderm.text import some
 from metaderm.training.model import Model
-from metaderm.training.weights import Weights, section
 
 NEAREST = 3
 

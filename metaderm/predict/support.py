@@ -12,12 +12,12 @@ import torch
 from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
 from metaderm.data.load import labelled_images
-from metaderm.data.names import file_text, folded, some
 from metaderm.data.sources.columns import PARTS
-from metaderm.data.tables import TABLE_SUFFIXES
+from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
 from metaderm.predict.unlike import Reference, same_images
 from metaderm.progress import note
+from metaderm.text import file_text, folded, some
 
 MAX_SUPPORT = 5000
 

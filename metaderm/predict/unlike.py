@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metaderm.data.groups import joined
-from metaderm.data.plain_frames import plain_frames
+from metaderm.data.grouping.groups import joined
+from metaderm.data.images.plain_frames import plain_frames
 from metaderm.learners.task import cosines
 
 FALSE_ALARMS = 0.05

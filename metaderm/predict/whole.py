@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from metaderm.backbones.space import Space
 from metaderm.classifiers.base import WholeClassifier
-from metaderm.learners.space import Space
 from metaderm.predict.unlike import Reference
+from metaderm.store.weights import Weights
 from metaderm.training.model import Model
-from metaderm.training.weights import Weights
 
 
 class Whole:

@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metaderm.data.names import printable
 from metaderm.errors import MetadermError
-from metaderm.exhibits import Chart, HeatMap, Series
+from metaderm.results.exhibits import Chart, HeatMap, Series
 from metaderm.store.outputs import write_output
+from metaderm.text import printable
 
 FORMATS = ("png", "svg", "pdf")
 COLOURS = (

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from metaderm.audits.data_check import DataCheck
-from metaderm.data.names import counted, printable, with_caveats
-from metaderm.exhibits import Chart, Series
 from metaderm.leaderboard.collect import grouped
 from metaderm.reports.tables import aligned
+from metaderm.results.exhibits import Chart, Series
+from metaderm.text import counted, printable, with_caveats
 
 BAR_WIDTH = 30
 LISTED_CLASSES = 200

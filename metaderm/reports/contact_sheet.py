@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import write_table
+from metaderm.data.tables.files import write_table
 from metaderm.duplicates import Duplicates
 from metaderm.reports.page import THUMBNAIL, Gallery, html_page
 from metaderm.store.outputs import write_output

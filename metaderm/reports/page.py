@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from metaderm.exhibits import Chart, HeatMap, Section
 from metaderm.reports.tables import cell_text, numeric_columns
+from metaderm.results.exhibits import Chart, HeatMap, Section
 
 THUMBNAIL = 128
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from metaderm.data.names import counted, printable
-from metaderm.data.tables import csv_text
+from metaderm.data.tables.files import csv_text
 from metaderm.predict import DISCLAIMER, Prediction
 from metaderm.predict.unlike import FAR
 from metaderm.reports.tables import aligned
+from metaderm.text import counted, printable
 
 SHOWN_CLASSES = 3
 SCORE = "7-point score"

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from metaderm.data.names import some, with_caveats
-from metaderm.exhibits import Cell, Table
 from metaderm.leaderboard.collect import by_division, grouped
 from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.rankings import EXPOSED
 from metaderm.reports.tables import as_text
-from metaderm.runs.record import Record
+from metaderm.results.exhibits import Cell, Table
+from metaderm.results.record import Record
 from metaderm.scoring.scores import Interval
+from metaderm.text import some, with_caveats
 
 LEGEND = (
     "Percent. ± is the 95% interval over lesions and episodes; the usual one, over episodes alone, is in\n"

@@ -14,11 +14,11 @@ from PIL import ExifTags, Image
 
 from metaderm.audits.explain.explanation import Explanation, Overlay
 from metaderm.audits.explain.saliency import METHODS
-from metaderm.data.images import read_image, stored_size
-from metaderm.data.names import printable
+from metaderm.data.images.reading import read_image, stored_size
 from metaderm.progress import progress
 from metaderm.reports.charts import STYLE, save_picture
 from metaderm.store.outputs import write_output
+from metaderm.text import printable
 
 SIDE = 448  # of the square that a photograph is read at, before it is stretched back
 PANEL_INCHES, TITLE_INCHES = 2.6, 0.45

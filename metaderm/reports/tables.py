@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import pandas as pd
 from rich.cells import cell_len
 
-from metaderm.data.names import printable
-from metaderm.data.tables import csv_text
-from metaderm.exhibits import Cell, HeatMap, Section, Table, Value
+from metaderm.data.tables.files import csv_text
+from metaderm.results.exhibits import Cell, HeatMap, Section, Table, Value
+from metaderm.text import printable
 
 MAX_PRINTED_MATRIX = 12  # columns; a larger one is only drawn
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metaderm.exhibits import Value
 from metaderm.leaderboard.collect import grouped
 from metaderm.reproduce.grid import METHOD_OF, VERSIONS
-from metaderm.runs.record import Record
+from metaderm.results.exhibits import Value
+from metaderm.results.record import Record
 from metaderm.scoring.intervals import Uncertainty, uncertainty
 from metaderm.scoring.paired import LEVEL, Sample, combined, holm, mean_of, p_values
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import torch
 
+from metaderm.compute import local_compute
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.runs.embed import new_encoder
 from metaderm.runs.executors import is_finished
 from metaderm.runs.plan import Plan
 from metaderm.runs.prepare import training_path
-from metaderm.training.compute import local_compute
 
 BATCH, REPEATS = 8, 3
 FORWARD_SHARE = 1 / 3  # of the time of a forward and a backward pass

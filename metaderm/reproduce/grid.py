@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from metaderm.config.settings import Settings, preset_settings
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import usable_classes
 from metaderm.episodes.sampler import Sampling
 from metaderm.learners.catalog import AS_PUBLISHED
+from metaderm.results.record import Record
 from metaderm.runs.job import Job
 from metaderm.runs.method import resolve_method
-from metaderm.runs.record import Record
-from metaderm.runs.settings import Settings, preset_settings
 
 # MILK10k is not in the paper. It has enough rare classes to decide the claims, and no figures to be matched.
 PROTOCOLS = dict.fromkeys(("isic2018", "derm7pt", "sd198"), "mahajan2020") | {"milk10k": "strict"}

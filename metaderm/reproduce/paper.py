@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from metaderm.config.settings import Settings, sectioned
 from metaderm.data.catalog import default_folder
 from metaderm.errors import MetadermError, check_range, unknown
-from metaderm.exhibits import Section, Table, Value
 from metaderm.leaderboard.collect import grouped
 from metaderm.progress import note
 from metaderm.reproduce.claims import judge_claims
@@ -20,11 +20,11 @@ from metaderm.reproduce.grid import (
     validation_scores,
 )
 from metaderm.reproduce.tables import comparison_table, search_table
+from metaderm.results.exhibits import Section, Table, Value
+from metaderm.results.study import Study, write_study
 from metaderm.runs.bench import listed, run_jobs
 from metaderm.runs.execution import Execution
 from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, sectioned
-from metaderm.runs.study import Study, write_study
 from metaderm.runs.sweep import plan_sweep
 from metaderm.store.keys import content_key
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.catalog import BACKBONES
+from metaderm.config.settings import Settings
 from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
-from metaderm.exhibits import Cell, Table, Value
 from metaderm.learners.catalog import LEARNERS
+from metaderm.results.exhibits import Cell, Table, Value
+from metaderm.results.record import EXTERNAL, FIXED_FLOORS, Record, read_record
+from metaderm.results.study import Study, read_study, write_study
 from metaderm.runs.bench import bench
 from metaderm.runs.method import resolve_method
-from metaderm.runs.record import EXTERNAL, FIXED_FLOORS, Record, read_record
 from metaderm.runs.request import out_folder, recorded_command, recorded_dataset
-from metaderm.runs.settings import Settings
-from metaderm.runs.study import Study, read_study, write_study
 from metaderm.scoring.paired import LEVEL, difference, p_values
 from metaderm.store.keys import content_key
 from metaderm.store.migrations import FORMAT_1_SETTINGS

@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from metaderm.exhibits import Cell, Table, Value
 from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.published import Published, read_published
 from metaderm.reproduce.claims import over_seeds
 from metaderm.reproduce.grid import BACKBONES, LEARNERS, SEARCHED, VERSIONS, Grid, best_rates
-from metaderm.runs.record import UNTRAINED, Record
+from metaderm.results.exhibits import Cell, Table, Value
+from metaderm.results.record import UNTRAINED, Record
 from metaderm.scoring.paired import combined
 
 

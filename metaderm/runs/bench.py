@@ -7,19 +7,19 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from metaderm.config.settings import MAX_SWEEP, Settings, read_toml, sectioned
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted, some
 from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.progress import note
+from metaderm.results.record import Record, stored_record
 from metaderm.runs.answers import Answer, recall, remember, request_path
 from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
-from metaderm.runs.record import Record, stored_record
 from metaderm.runs.request import default_preset, open_dataset, out_folder
-from metaderm.runs.settings import MAX_SWEEP, Settings, read_toml, sectioned
 from metaderm.runs.trial import suite_length
+from metaderm.text import counted, some
 
 LEARNERS = ("reptile", "protonet", "finetune")
 

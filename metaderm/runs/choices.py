@@ -1,10 +1,10 @@
 """What `metaderm list` shows."""
 
 from metaderm.backbones.catalog import BACKBONES
+from metaderm.config.plugins import load_class
 from metaderm.data.catalog import DATASETS
 from metaderm.episodes.protocols import PROTOCOLS
 from metaderm.learners.catalog import LEARNERS
-from metaderm.runs.plugins import load_class
 
 PRESETS = {
     "quick": "32 px, a short training and 200 episodes, to try things out",

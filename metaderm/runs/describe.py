@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from metaderm.backbones.catalog import FROM_FILES
+from metaderm.backbones.pretraining import saw_test_set
+from metaderm.config.settings import assignment, in_scope, shareable
+from metaderm.results.record import FIXED_FLOORS
 from metaderm.runs.plan import Plan
-from metaderm.runs.pretraining import saw_test_set
-from metaderm.runs.record import FIXED_FLOORS
-from metaderm.runs.settings import assignment, in_scope, shareable
 
 CURVE_POINTS = 50
 

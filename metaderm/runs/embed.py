@@ -11,6 +11,7 @@ from torch import Tensor
 
 from metaderm.backbones.base import Lookup
 from metaderm.backbones.encoder import Encoder, as_images
+from metaderm.compute import Compute, local_compute
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
@@ -18,7 +19,6 @@ from metaderm.runs.method import Body, resolve_body
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import Rows, cached_rows
-from metaderm.training.compute import Compute, local_compute
 from metaderm.training.loop import seeded
 
 CPU_BATCH_PIXELS = 32 * 64 * 64  # small enough for the maps to stay in the cache

@@ -16,10 +16,10 @@ from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.prepared import Prepared
 from metaderm.learners.solve import solve_by_adapting, solve_by_head
 from metaderm.progress import progress
+from metaderm.results.record import Record, stored_record
 from metaderm.runs.describe import describe_method
 from metaderm.runs.embed import Embedder
 from metaderm.runs.plan import Plan
-from metaderm.runs.record import Record, stored_record
 from metaderm.store.files import locked
 from metaderm.store.rows import cached_rows
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from metaderm.config.option import option
 from metaderm.errors import check_range, unknown
-from metaderm.option import option
 
 EXECUTORS = ("local", "slurm", "submitit-local")
 

@@ -17,16 +17,16 @@ from typing import Any
 
 import torch
 
+from metaderm.compute import local_compute
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
+from metaderm.results.record import stored_record
 from metaderm.runs.allocator import keep_freed_memory
 from metaderm.runs.evaluate import evaluate
 from metaderm.runs.execution import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.plan import Plan, plan_job
-from metaderm.runs.record import stored_record
 from metaderm.store.files import naming, write_text
-from metaderm.training.compute import local_compute
 
 POLL_SECONDS = 2
 QUEUE_ATTEMPTS = 30

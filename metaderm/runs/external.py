@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from metaderm.backbones.pretraining import saw_test_set
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
-from metaderm.runs.pretraining import saw_test_set
-from metaderm.runs.record import EXTERNAL, Record
+from metaderm.results.record import EXTERNAL, Record
 from metaderm.runs.request import open_dataset, out_folder
 from metaderm.runs.trial import Trial, suite_length
 from metaderm.scoring.predictions import read_predictions

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from metaderm.config.settings import Settings
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.sampler import Sampling
 from metaderm.episodes.suite import Episodes
-from metaderm.runs.settings import Settings
 
 
 @dataclass(frozen=True)

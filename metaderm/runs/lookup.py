@@ -6,7 +6,7 @@ from pathlib import Path
 
 from metaderm.errors import MetadermError
 from metaderm.progress import note
-from metaderm.runs.record import Record, model_path, read_record
+from metaderm.results.record import Record, model_path, read_record
 from metaderm.store.documents import DamagedRecord
 
 

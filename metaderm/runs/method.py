@@ -7,14 +7,14 @@ from typing import Any
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.catalog import BACKBONES, FROM_FILES
-from metaderm.bounds import EpisodeCount
+from metaderm.config.bounds import EpisodeCount
+from metaderm.config.plugins import class_key, load_class
+from metaderm.config.settings import Settings, check_known, configure, flatten, in_scope, paths
 from metaderm.errors import MetadermError, unknown
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
-from metaderm.runs.plugins import class_key, load_class
-from metaderm.runs.record import FIXED_FLOORS, UNTRAINED
-from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, paths
+from metaderm.results.record import FIXED_FLOORS, UNTRAINED
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
 from metaderm.training.contrast import Contrastive

@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from metaderm.backbones.base import Lookup
+from metaderm.compute import Compute, plan_compute
+from metaderm.config.settings import flatten, names_file, preset_settings
 from metaderm.episodes.sampler import Sampling
 from metaderm.runs.job import Job
 from metaderm.runs.method import Method, resolve_method
 from metaderm.runs.prepare import Preparation
-from metaderm.runs.settings import flatten, names_file, preset_settings
 from metaderm.runs.trial import Trial
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
-from metaderm.training.compute import Compute, plan_compute
 
 MAX_TRAINING_WAYS = 5  # where the number of ways follows from the dataset
 

@@ -10,22 +10,22 @@ import torch
 from torch import Tensor
 
 from metaderm.backbones.base import Lookup
+from metaderm.backbones.space import Space
+from metaderm.compute import Compute
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.draws import uniform
 from metaderm.errors import MetadermError
 from metaderm.learners.prepared import Prepared
-from metaderm.learners.space import Space
 from metaderm.progress import note
+from metaderm.results.record import model_path
 from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.method import Method
-from metaderm.runs.record import model_path
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
+from metaderm.store.weights import Weights, build_once, section
 from metaderm.training.batches import training_set
-from metaderm.training.compute import Compute
 from metaderm.training.loop import seeded, train
 from metaderm.training.recipe import Recipe
-from metaderm.training.weights import Weights, build_once, section
 
 REFERENCE_STREAM = 103
 

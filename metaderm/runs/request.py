@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from metaderm.config.settings import Settings, assignment, names_file
 from metaderm.data.catalog import default_folder
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
-from metaderm.data.names import comma_text, some
 from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
-from metaderm.runs.settings import Settings, assignment, names_file
+from metaderm.text import comma_text, some
 
 PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
 

@@ -7,17 +7,17 @@ from typing import Any
 from torch import Tensor
 
 from metaderm.backbones.catalog import BACKBONES
+from metaderm.backbones.space import Space
+from metaderm.compute import local_compute
+from metaderm.config.settings import Settings, sectioned
 from metaderm.errors import MetadermError
 from metaderm.learners.catalog import LEARNERS
 from metaderm.learners.prepared import Prepared
-from metaderm.learners.space import Space
 from metaderm.runs.embed import Embedder
 from metaderm.runs.lookup import EarlierRun
 from metaderm.runs.method import Method, check_settings, resolve_method
 from metaderm.runs.prepare import describe, restore
-from metaderm.runs.settings import Settings, sectioned
-from metaderm.training.compute import local_compute
-from metaderm.training.weights import load_weights
+from metaderm.store.weights import load_weights
 
 FEW_SHOT_KINDS = ("prepared", "classifier")  # before and after a support set
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+from metaderm.compute import local_compute
+from metaderm.config.settings import assignment, flatten, in_scope, preset_settings
 from metaderm.progress import note
+from metaderm.results.record import UNTRAINED
 from metaderm.runs.execution import Execution
 from metaderm.runs.executors import execute, is_finished
 from metaderm.runs.job import Job
 from metaderm.runs.method import check_settings, resolve_method
 from metaderm.runs.plan import Plan, plan_job
-from metaderm.runs.record import UNTRAINED
-from metaderm.runs.settings import assignment, flatten, in_scope, preset_settings
-from metaderm.training.compute import local_compute
 
 
 def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:

@@ -14,13 +14,13 @@ import pandas as pd
 
 import metaderm
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables import csv_text
+from metaderm.data.tables.files import csv_text
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.episodes.sampler import Sampling, sample_episodes
 from metaderm.episodes.split import make_folds
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import check_range
-from metaderm.runs.record import Record, listing_path, predictions_path, write_record
+from metaderm.results.record import Record, listing_path, predictions_path, write_record
 from metaderm.scoring.calibration import best_temperature
 from metaderm.scoring.predictions import prediction_table
 from metaderm.scoring.score import score_episodes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaderm.exhibits import Value
+from metaderm.scoring.value import Value
 
 DRAWS = 400
 

@@ -9,7 +9,7 @@ covers the luck of which lesions are in it. It adds up the squares of three kind
 - The effects of combinations of groups. These cannot be measured one by one, so they get a fixed share of
   the unexplained variance. They matter where the shots are a large part of a class.
 
-The constants were chosen with benchmarks/coverage.py.
+The constants were chosen with benchmarks/accuracy/coverage.py.
 """
 
 from dataclasses import dataclass

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import folded
-from metaderm.data.tables import numbers, read_table, refuse_rows, whole_numbers
+from metaderm.data.tables.files import numbers, read_table, refuse_rows, whole_numbers
 from metaderm.episodes.exchange import image_rows
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import MetadermError
+from metaderm.text import folded
 
 ROUNDING, MAX_ROUNDING = 0.005, 0.05  # of a query's sum: for each class, and in all
 

@@ -1,6 +1,6 @@
 """Everything that is said about one result's predictions."""
 
-from metaderm.exhibits import Frozen
+from metaderm.store.documents import Frozen
 
 
 class Interval(Frozen):

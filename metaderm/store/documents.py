@@ -4,12 +4,16 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from metaderm.errors import MetadermError
 from metaderm.store.files import write_text
 
 Document = TypeVar("Document", bound=BaseModel)
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
 
 
 class DamagedRecord(MetadermError):

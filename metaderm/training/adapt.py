@@ -15,7 +15,7 @@ from torch.func import functional_call, vmap
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from metaderm.backbones.winograd import direct_convolutions
-from metaderm.bounds import Count, Positive, Steps
+from metaderm.config.bounds import Count, Positive, Steps
 from metaderm.training.muon import filter_direction, is_filter
 from metaderm.training.recipe import gradient_of, trainable
 

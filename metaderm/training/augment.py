@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from metaderm.bounds import NonNegative, PositiveShare, Share
+from metaderm.config.bounds import NonNegative, PositiveShare, Share
 
 
 def _like(values: np.ndarray, images: Tensor) -> Tensor:

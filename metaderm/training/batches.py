@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from metaderm.backbones.encoder import as_images
+from metaderm.compute import Compute
 from metaderm.episodes.pool import Pool, pool_of
 from metaderm.store.rows import Rows
 from metaderm.training.augment import Augmentation
-from metaderm.training.compute import Compute
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from metaderm.bounds import NonNegative, Positive, Steps
+from metaderm.config.bounds import NonNegative, Positive, Steps
 from metaderm.training.augment import Augmentation
 from metaderm.training.recipe import Recipe
 

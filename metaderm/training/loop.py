@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.encoder import as_images
+from metaderm.compute import Compute
 from metaderm.errors import MetadermError
 from metaderm.progress import note, progress
+from metaderm.store.weights import DamagedWeights, load_weights, save_weights, section
 from metaderm.training.batches import Batches, TrainingSet
-from metaderm.training.compute import Compute
 from metaderm.training.recipe import Recipe, trainable
-from metaderm.training.weights import DamagedWeights, load_weights, save_weights, section
 
 CHECKPOINT_SECONDS = 30
 CHECK_STEPS = 20  # reading a loss makes the host wait for a GPU, so it is done in arrears

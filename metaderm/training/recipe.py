@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import Encoder
-from metaderm.bounds import Count, NonNegative, Positive, Steps
+from metaderm.config.bounds import Count, NonNegative, Positive, Steps
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches
 from metaderm.training.muon import Muon

@@ -7,7 +7,7 @@ import pytest
 import metaderm
 from metaderm.audits.attributes import attribute_bins
 from metaderm.audits.rare_values import FEW_GROUPS, RARE
-from metaderm.runs.settings import names_file
+from metaderm.config.settings import names_file
 
 # Each gives patient p a value of their own.
 PRIVATE = [

@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage.color import rgb2lab
 from typer.testing import CliRunner
 
-from benchmarks import skin_tone as benchmark
+from benchmarks.accuracy import skin_tone as benchmark
 from metaderm import Dataset, MetadermError, audit_skin_tone, read_study, train_segmenter
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.audits.skin_tone.doubts import DIM, DISCOLOURED, FILLED

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest, hypergeom
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.skin_tone import simulated
+from benchmarks.accuracy.skin_tone import simulated
 from metaderm import audit_skin_tone
 from metaderm.audits.attributes import Bins, attribute_bins
 from metaderm.audits.skin_tone.breakdown import accuracy_interval, break_down

@@ -13,8 +13,8 @@ from metaderm.classifiers.folds import components, deal_folds
 from metaderm.classifiers.taxonomy.recipe import PRESETS, CroppedAugmentation, TaxonomyTraining
 from metaderm.classifiers.taxonomy.scores import SENSITIVITIES, specificities
 from metaderm.classifiers.taxonomy.tree import PROVIDED, Taxonomy, read_taxonomy, taxonomy_for
+from metaderm.config.settings import configure
 from metaderm.data.sources import derm7pt, isic2018
-from metaderm.runs.settings import configure
 
 TREE = """node,parent,level,malignant
 good,,kind,no

@@ -7,10 +7,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from metaderm import Dataset, MetadermError, Sampling, load_dataset, sample_episodes
-from metaderm.data.copies import find_copies
 from metaderm.data.crossing import crossed
-from metaderm.data.groups import components
-from metaderm.data.pictures import Pictures
+from metaderm.data.grouping.copies import find_copies
+from metaderm.data.grouping.groups import components
+from metaderm.data.images.pictures import Pictures
 from metaderm.data.synonyms import overlap
 
 

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from metaderm import Dataset, MetadermError, format_results, load_dataset
-from metaderm.data import pictures
-from metaderm.data.filters import matching_rows
+from metaderm.data.images import pictures
 from metaderm.data.load import image_files, labelled_images
+from metaderm.data.tables.filters import matching_rows
 
 
 def save(rows, path, separator=","):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from metaderm import Dataset, MetadermError, Sampling, load_dataset, sample_episodes
-from metaderm.data.ids import matched_ids
+from metaderm.data.grouping.ids import matched_ids
 from metaderm.runs.request import open_dataset
 
 PATIENTS = 24

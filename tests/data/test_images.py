@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from metaderm import MetadermError
-from metaderm.data import images
-from metaderm.data.images import read_image, read_images, read_mask
+from metaderm.data.images import reading as images
+from metaderm.data.images.reading import read_image, read_images, read_mask
 
 QUADRANTS = np.array([[[200, 40, 40], [40, 200, 40]], [[40, 40, 200], [220, 220, 60]]], np.uint8)
 PICTURE = Image.fromarray(QUADRANTS).resize((400, 240), Image.Resampling.NEAREST)

@@ -57,7 +57,7 @@ def test_the_duplicates_benchmark_runs(challenge, tmp_path, monkeypatch, capsys)
     monkeypatch.setattr("metaderm.runs.embed.embed_dataset", lambda *_, **__: features)
     save(tmp_path / "known.csv", from_img=IDS[:1], to_img=IDS[7:])
     monkeypatch.setattr("sys.argv", ["duplicates.py", str(challenge), str(tmp_path / "known.csv")])
-    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "duplicates.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/accuracy/duplicates.py"), run_name="__main__")
     copies = json.loads(capsys.readouterr().out)["copies"]
     assert copies["planted_found"] == copies["planted"]
     assert (sum(copies["planted"].values()), copies["images_with_a_copy"]) == (8, 0)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metaderm import MetadermError
-from metaderm.data import tables
-from metaderm.data.tables import read_table, write_table
+from metaderm.data.tables import files as tables
+from metaderm.data.tables.files import read_table, write_table
 
 EXPECTED = {"image": ["007", "b, c"], "label": ["NA", "naïve"]}
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from metaderm import Sampling, sample_episodes
 from metaderm.backbones.convnet import P4M
 from metaderm.backbones.encoder import Encoder
+from metaderm.compute import Compute
 from metaderm.learners.catalog import LEARNERS
 from metaderm.learners.finetune import Finetune
 from metaderm.learners.fomaml import FomamlTraining
@@ -19,7 +20,6 @@ from metaderm.runs.method import resolve_method
 from metaderm.runs.prepare import Preparation
 from metaderm.training.adapt import Adaptation, adapt, stacked
 from metaderm.training.batches import Batches, training_set
-from metaderm.training.compute import Compute
 from metaderm.training.loop import train
 
 TINY = {"size": 16, "filters": [2, 3], "steps": 2, "adapt_lr": 0.01, "adapt_layers": "all"}

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestCentroid
 
 from metaderm import Task
+from metaderm.backbones.space import Space
 from metaderm.learners.bdcspn import Bdcspn
 from metaderm.learners.best import Best
 from metaderm.learners.lda import Lda
@@ -18,7 +19,6 @@ from metaderm.learners.mixture import Mixture
 from metaderm.learners.portable import Portable
 from metaderm.learners.protonet import ProtoNet
 from metaderm.learners.simpleshot import SimpleShot
-from metaderm.learners.space import Space
 
 LABELS = np.tile(np.arange(3), 5)
 

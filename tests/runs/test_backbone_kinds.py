@@ -9,12 +9,12 @@ from safetensors.torch import save_file
 
 from metaderm import MetadermError, bench, format_results
 from metaderm.backbones.encoder import as_images
+from metaderm.backbones.pretraining import saw_test_set
+from metaderm.config.settings import sweep
 from metaderm.learners.catalog import LEARNERS
+from metaderm.results.record import FLOORS
 from metaderm.runs.embed import embed_dataset, new_encoder
 from metaderm.runs.method import resolve_body
-from metaderm.runs.pretraining import saw_test_set
-from metaderm.runs.record import FLOORS
-from metaderm.runs.settings import sweep
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
 

@@ -10,15 +10,15 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from metaderm import MetadermError, bench, format_results, read_record
+from metaderm.compute import Compute
+from metaderm.config.settings import assignment, flatten, preset_settings, presets, sweep
+from metaderm.results.record import predictions_path
 from metaderm.runs import evaluate, prepare
 from metaderm.runs.bench import JobsFailed
 from metaderm.runs.method import resolve_method
 from metaderm.runs.prepare import Preparation
-from metaderm.runs.record import predictions_path
-from metaderm.runs.settings import assignment, flatten, preset_settings, presets, sweep
 from metaderm.store.cache import clear_cache
-from metaderm.training.compute import Compute
-from metaderm.training.weights import load_weights
+from metaderm.store.weights import load_weights
 
 THREE = ("reptile", "protonet", "finetune")
 

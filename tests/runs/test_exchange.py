@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from metaderm import MetadermError, Sampling, bench, make_leaderboard, sample_episodes, score_predictions
-from metaderm.data.tables import write_table
+from metaderm.data.tables.files import write_table
 from metaderm.episodes.exchange import trainable_table
 from metaderm.scoring.scores import Scores
 

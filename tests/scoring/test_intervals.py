@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.coverage import (
+from benchmarks.accuracy.coverage import (
     TAILS,
     coverage,
     coverage_rows,

@@ -4,7 +4,7 @@ from pathlib import Path
 import metaderm
 from metaderm.leaderboard.boards import make_boards
 from metaderm.leaderboard.collect import collect
-from metaderm.runs.record import FORMAT, read_record
+from metaderm.results.record import FORMAT, read_record
 
 
 def as_format_1(path):

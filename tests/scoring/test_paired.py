@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from benchmarks.coverage import TAILS, simulate
+from benchmarks.accuracy.coverage import TAILS, simulate
 from metaderm.scoring.bootstrap import area_under_curve, bootstrapped, class_scores, confusion
 from metaderm.scoring.intervals import Uncertainty, uncertainty
 from metaderm.scoring.paired import difference, holm, p_values, shared_ranks

@@ -7,11 +7,11 @@ import torch
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
 from metaderm.backbones.readout import read_out
-from metaderm.runs.record import model_path
+from metaderm.results.record import model_path
+from metaderm.store.weights import load_weights
 from metaderm.training.augment import Augmentation
 from metaderm.training.contrast import contrast_loss
 from metaderm.training.muon import FILTER_GAIN, Muon, filter_direction
-from metaderm.training.weights import load_weights
 
 
 @pytest.fixture(autouse=True)

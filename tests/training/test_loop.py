@@ -5,13 +5,13 @@ import torch
 from metaderm import MetadermError
 from metaderm.backbones.classic import Conv4
 from metaderm.backbones.encoder import Encoder
+from metaderm.compute import Compute
 from metaderm.learners.protonet import Episodic
 from metaderm.learners.reptile import ReptileTraining
 from metaderm.learners.supervised import Supervised
 from metaderm.training import loop
 from metaderm.training.augment import Augmentation, Mixing
 from metaderm.training.batches import Batches, training_set
-from metaderm.training.compute import Compute
 
 
 @pytest.fixture

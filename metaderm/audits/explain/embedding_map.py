@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from metaderm.audits.attributes import ITA, Bins, attribute_bins
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.data.dataset import Dataset
-from metaderm.exhibits import Chart, Series, Table, Value
+from metaderm.results.exhibits import Chart, Series, Table, Value
 
 MIN_POINTS = 5
 COMPONENTS = 50

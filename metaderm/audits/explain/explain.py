@@ -12,17 +12,17 @@ from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay
 from metaderm.audits.explain.own_dataset import explain_dataset
 from metaderm.audits.explain.saliency import saliency
 from metaderm.audits.subject import open_subject
+from metaderm.config.settings import Settings, configured, flatten
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
-from metaderm.data.images import read_images
-from metaderm.data.names import comma_list, some
+from metaderm.data.images.reading import read_images
 from metaderm.data.options import changed
 from metaderm.errors import MetadermError, check_range, unknown
 from metaderm.predict.classifier import Classifier, Images
 from metaderm.progress import progress
 from metaderm.runs.request import out_folder, recorded_command
-from metaderm.runs.settings import Settings, configured, flatten
 from metaderm.store.keys import content_key
+from metaderm.text import comma_list, some
 
 MAX_IMAGES = 1000  # of a user's own, since each gets a picture
 OWN_COLOURINGS = ("class", "folder")

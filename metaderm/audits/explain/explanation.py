@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from metaderm.audits.explain.embedding_map import MIN_POINTS
-from metaderm.bounds import Positive
-from metaderm.data.pictures import Origin
+from metaderm.config.bounds import Positive
+from metaderm.data.images.pictures import Origin
 from metaderm.errors import MetadermError, unknown
-from metaderm.exhibits import Chart
-from metaderm.runs.study import Study
+from metaderm.results.exhibits import Chart
+from metaderm.results.study import Study
 from metaderm.training.model import Model
 
 MAX_MAP_PIXELS = 120_000_000  # over all images, whose maps are held in memory

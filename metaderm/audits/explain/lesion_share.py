@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from metaderm.audits.explain.saliency import METHODS, Saliency, saliency, with_random_weights
-from metaderm.data.names import counted
-from metaderm.exhibits import Table, Value
+from metaderm.results.exhibits import Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
+from metaderm.text import counted
 from metaderm.training.model import Model
 
 Explainer = Callable[[Model, np.ndarray, np.ndarray | None], Saliency]

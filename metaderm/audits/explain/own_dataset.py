@@ -22,17 +22,17 @@ from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay
 from metaderm.audits.explain.lesion_share import measure_shares
 from metaderm.audits.explain.saliency import saliency
 from metaderm.audits.subject import FewShotSubject, Subject
+from metaderm.compute import Compute
+from metaderm.config.settings import shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted
 from metaderm.episodes.protocols import class_numbers
 from metaderm.errors import MetadermError
-from metaderm.exhibits import Table, Value
 from metaderm.predict.few_shot import FewShot
 from metaderm.progress import progress
-from metaderm.runs.settings import shareable
-from metaderm.runs.study import Study, write_study
+from metaderm.results.exhibits import Table, Value
+from metaderm.results.study import Study, write_study
 from metaderm.store.keys import content_key
-from metaderm.training.compute import Compute
+from metaderm.text import counted
 from metaderm.training.model import Model
 
 

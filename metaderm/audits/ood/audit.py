@@ -19,15 +19,15 @@ from metaderm.audits.rare_values import RARE, group_counts, unnamable
 from metaderm.audits.skin_tone.ita import TONES
 from metaderm.audits.skin_tone.tones import skin_tones, tone_order
 from metaderm.audits.subject import open_subject
-from metaderm.bounds import Positive, Share, Side
+from metaderm.config.bounds import Positive, Share, Side
+from metaderm.config.settings import Settings, configured, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import comma_list, comma_text, some
 from metaderm.errors import MetadermError, check_range
-from metaderm.exhibits import Exhibit, Table
+from metaderm.results.exhibits import Exhibit, Table
+from metaderm.results.study import Study, write_study
 from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, configured, shareable
-from metaderm.runs.study import Study, write_study
 from metaderm.store.keys import content_key
+from metaderm.text import comma_list, comma_text, some
 
 REVISION = 2
 MAX_ACTIVATION_BYTES = 256 << 20  # of the background, and of each reading of the test images

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from metaderm.audits.subject import FewShotSubject, Subject, WholeSubject
+from metaderm.compute import Compute
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import some
 from metaderm.errors import MetadermError, unknown
 from metaderm.predict.few_shot import FewShot
 from metaderm.progress import note
 from metaderm.runs.prepare import reference_rows
-from metaderm.training.compute import Compute
+from metaderm.text import some
 from metaderm.training.model import Model
 
 MIN_GROUPS = 10  # in the background, the inliers and the anomalies

@@ -10,7 +10,7 @@ from scipy import stats
 
 from metaderm.audits.ood.detectors import ODIN_SCAN, SCAN
 from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW
-from metaderm.exhibits import Cell, Chart, Exhibit, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import area_under_curve, bootstrapped
 
 DETECTION = 0.95

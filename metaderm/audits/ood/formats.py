@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
-from metaderm.data.images import read_image, squeeze, stored_size
-from metaderm.data.pictures import Origin, Pictures
+from metaderm.data.images.pictures import Origin, Pictures
+from metaderm.data.images.reading import read_image, squeeze, stored_size
 
 QUALITY = 75
 SMALL_SHARE = 0.05  # of a dataset's images may be smaller than the common side: thumbnails do not set it

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from metaderm.backbones.encoder import Encoder, as_images
 from metaderm.backbones.readout import read_out
+from metaderm.backbones.space import Space
 from metaderm.classifiers.checklist.network import GatedColumns
+from metaderm.compute import Compute
 from metaderm.errors import MetadermError
-from metaderm.learners.space import Space
 from metaderm.progress import progress
 from metaderm.runs.embed import CPU_BATCH_PIXELS
-from metaderm.training.compute import Compute
 from metaderm.training.model import Model
 
 EMBEDDING = "embedding"

@@ -12,18 +12,18 @@ from pydantic import Field
 from metaderm.audits.robustness.grids import SHARES, Grid, Weights, few_shot_grid, whole_grid
 from metaderm.audits.robustness.perturbations import PERTURBATIONS, Severities, perturbed
 from metaderm.audits.subject import FewShotSubject, open_subject
-from metaderm.bounds import EpisodeCount
+from metaderm.config.bounds import EpisodeCount
+from metaderm.config.settings import Settings, configured, flatten
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import comma_list
-from metaderm.data.pictures import Pictures
+from metaderm.data.images.pictures import Pictures
 from metaderm.errors import MetadermError, check_range, unknown
-from metaderm.exhibits import Chart, HeatMap, Series, Table, Value
 from metaderm.progress import note
+from metaderm.results.exhibits import Chart, HeatMap, Series, Table, Value
+from metaderm.results.study import Study, write_study
 from metaderm.runs.request import out_folder, recorded_command
-from metaderm.runs.settings import Settings, configured, flatten
-from metaderm.runs.study import Study, write_study
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
+from metaderm.text import comma_list
 
 REVISION = 2
 MAX_BYTES = 8 << 30  # of one perturbation's images

@@ -14,10 +14,10 @@ import numpy as np
 from metaderm.audits.robustness.perturbations import doubled
 from metaderm.audits.subject import FewShotSubject, WholeSubject
 from metaderm.data.dataset import Dataset
-from metaderm.data.pictures import Pictures
+from metaderm.data.images.pictures import Pictures
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
-from metaderm.exhibits import Value
+from metaderm.results.exhibits import Value
 from metaderm.runs.evaluate import solve
 from metaderm.runs.prepare import Preparation, reference_rows
 from metaderm.scoring import metrics

@@ -15,9 +15,9 @@ from pydantic import Field
 from torch import Tensor
 
 from metaderm.backbones.encoder import as_images
-from metaderm.bounds import Share
+from metaderm.config.bounds import Share
 from metaderm.data.dataset import Dataset
-from metaderm.data.pictures import Pictures
+from metaderm.data.images.pictures import Pictures
 from metaderm.episodes.draws import uniform
 
 STREAM = 106

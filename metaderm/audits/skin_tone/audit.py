@@ -16,15 +16,15 @@ from metaderm.audits.skin_tone.colour import MASKS, methods_used, skin_colours
 from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, recorded_tones, spread_over
 from metaderm.audits.skin_tone.outcomes import Outcomes, saved_outcomes
 from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW, column_types, outliner_for, type_columns
+from metaderm.config.settings import Settings, configured, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import comma_list, counted
-from metaderm.data.tables import write_table
+from metaderm.data.tables.files import write_table
 from metaderm.errors import MetadermError
 from metaderm.progress import note
+from metaderm.results.study import Study, write_study
 from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, configured, shareable
-from metaderm.runs.study import Study, write_study
 from metaderm.store.keys import content_key
+from metaderm.text import comma_list, counted
 
 if TYPE_CHECKING:
     from metaderm.audits.subject import Subject

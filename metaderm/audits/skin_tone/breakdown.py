@@ -8,10 +8,10 @@ from metaderm.audits.rare_values import RARE
 from metaderm.audits.skin_tone.gap import gap_p_value
 from metaderm.audits.skin_tone.outcomes import Outcomes
 from metaderm.audits.skin_tone.tones import TOO_FEW
-from metaderm.data.names import counted
-from metaderm.exhibits import Cell, Chart, Exhibit, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 from metaderm.scoring.paired import LEVEL
+from metaderm.text import counted
 
 FIGURES = {"accuracy": "accuracy", "expected": "expected from its classes", "gap": "gap", "auc": "AUC"}
 

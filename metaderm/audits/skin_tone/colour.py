@@ -10,12 +10,12 @@ from metaderm.audits.skin_tone.doubts import DOUBTS, doubt
 from metaderm.audits.skin_tone.healthy_skin import REVISION, SIZE, Scene
 from metaderm.audits.skin_tone.ita import angle, tone_names
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted
-from metaderm.data.pictures import READER_REVISION, Pictures
+from metaderm.data.images.pictures import READER_REVISION, Pictures
 from metaderm.progress import progress
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import cached_rows
+from metaderm.text import counted
 
 MASKS, SEGMENTER, THRESHOLD = "the dataset's masks", "a trained segmenter", "a threshold without weights"
 BATCH = 32

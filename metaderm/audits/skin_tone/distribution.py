@@ -8,9 +8,9 @@ from metaderm.audits.rare_values import FEW_GROUPS, RARE
 from metaderm.audits.skin_tone.doubts import DOUBTS
 from metaderm.audits.skin_tone.ita import TONES
 from metaderm.audits.skin_tone.tones import SCALE_NOTES, TOO_FEW, TYPES
-from metaderm.data.names import folded
-from metaderm.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
+from metaderm.text import folded
 
 MAX_PLOTTED = 40
 HISTOGRAM_STEP = 5  # degrees

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import some
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError
-from metaderm.runs.record import predictions_path
+from metaderm.results.record import predictions_path
+from metaderm.text import some
 
 if TYPE_CHECKING:
     from metaderm.audits.subject import Subject

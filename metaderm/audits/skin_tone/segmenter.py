@@ -13,20 +13,20 @@ from metaderm.audits.skin_tone.colour import SEGMENTER, Lesions, Outliner
 from metaderm.audits.skin_tone.healthy_skin import SIZE
 from metaderm.backbones.encoder import as_images
 from metaderm.backbones.pretrained import Timm
-from metaderm.bounds import Count, Side, Steps, Widths
 from metaderm.classifiers.files import model_file
 from metaderm.classifiers.folds import Joining
 from metaderm.classifiers.lookup import find_training
+from metaderm.compute import Compute, local_compute
+from metaderm.config.bounds import Count, Side, Steps, Widths
+from metaderm.config.settings import configure
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
-from metaderm.runs.settings import configure
 from metaderm.store.hashes import file_hash
 from metaderm.store.rows import Rows
+from metaderm.store.weights import Weights, load_weights
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches, TrainingSet
-from metaderm.training.compute import Compute, local_compute
 from metaderm.training.recipe import Recipe
-from metaderm.training.weights import Weights, load_weights
 
 KIND = "segmenter"
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

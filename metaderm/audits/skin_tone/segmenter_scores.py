@@ -7,8 +7,8 @@ from metaderm.audits.skin_tone.colour import BATCH, colour_table
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
 from metaderm.audits.skin_tone.segmenter import Segmenter
 from metaderm.data.dataset import Dataset
-from metaderm.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.progress import progress
+from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 
 AMPLE_SKIN = 0.05  # of the image, under the true mask

@@ -9,7 +9,7 @@ import numpy as np
 from metaderm.audits.skin_tone.colour import BY_THRESHOLD, Outliner, methods_used, skin_colours
 from metaderm.audits.skin_tone.ita import TONES
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import UNKNOWN, folded
+from metaderm.text import UNKNOWN, folded
 
 MIN_GROUPS = 20  # a bin with fewer gets TOO_FEW instead of a figure
 TOO_FEW = "too few"

@@ -12,18 +12,18 @@ from metaderm.audits.skin_tone.segmenter import KIND, PRESETS, MaskedSet, Segmen
 from metaderm.audits.skin_tone.segmenter_scores import score_segmenter
 from metaderm.classifiers.files import trained_once
 from metaderm.classifiers.folds import Joining, components, deal_folds
+from metaderm.compute import local_compute
+from metaderm.config.settings import Settings, configured, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted
 from metaderm.episodes.pool import pool_of
 from metaderm.errors import MetadermError, check_range, unknown
 from metaderm.progress import note
+from metaderm.results.study import Study, write_study
 from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, configured, shareable
-from metaderm.runs.study import Study, write_study
 from metaderm.store.keys import content_key
-from metaderm.training.compute import local_compute
+from metaderm.store.weights import Weights
+from metaderm.text import counted
 from metaderm.training.loop import seeded, train
-from metaderm.training.weights import Weights
 
 TENTHS = 10
 HELD_OUT = {"test": (0, 1), "validation": (2,)}  # tenths of the groups

@@ -16,13 +16,13 @@ from metaderm.classifiers.checklist.network import READ, GatedColumns, GatedNetw
 from metaderm.classifiers.checklist.recipe import ChecklistTraining, label_pool
 from metaderm.classifiers.checklist.seven_point import seven_point_score
 from metaderm.classifiers.checklist.tasks import LabelTask, has_criteria
+from metaderm.compute import Compute
+from metaderm.config.settings import configure, flatten
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import group_numbers
 from metaderm.errors import MetadermError
 from metaderm.runs.embed import embed_batches
-from metaderm.runs.settings import configure, flatten
 from metaderm.training.batches import TrainingSet
-from metaderm.training.compute import Compute
 from metaderm.training.loop import seeded, train
 
 STATISTICS_IMAGES = 128

@@ -6,8 +6,8 @@ import numpy as np
 
 from metaderm.classifiers.folds import Joining, components, deal_folds
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import counted
 from metaderm.errors import MetadermError
+from metaderm.text import counted
 
 FOLDS = 5
 PARTS_SEED = 0  # every training seed and variant is scored on the same images

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from metaderm.bounds import Count, NonNegative, Positive, Side, Steps
 from metaderm.classifiers.folds import Joining
+from metaderm.config.bounds import Count, NonNegative, Positive, Side, Steps
 from metaderm.episodes.pool import Pool, pool_of
 from metaderm.training.batches import Batches
 from metaderm.training.recipe import Recipe

@@ -6,9 +6,9 @@ import numpy as np
 
 from metaderm.classifiers.checklist.seven_point import CRITERIA, THRESHOLDS, seven_point_score
 from metaderm.classifiers.checklist.tasks import LabelTask
-from metaderm.data.names import counted, some
-from metaderm.exhibits import Cell, HeatMap, Table, Value
+from metaderm.results.exhibits import Cell, HeatMap, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
+from metaderm.text import counted, some
 
 Labels = dict[str, np.ndarray]  # [N] class numbers for each task; a missing one is -1
 MEASURES = ("accuracy", "recall", "precision")

@@ -11,10 +11,10 @@ import pandas as pd
 from metaderm.classifiers.checklist.seven_point import CRITERIA
 from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import comma_list, folded, some
 from metaderm.data.sources import demo, derm7pt
-from metaderm.data.tables import find_column
+from metaderm.data.tables.files import find_column
 from metaderm.errors import MetadermError, unknown
+from metaderm.text import comma_list, folded, some
 
 MAX_TASKS, MAX_CLASSES = 32, 200
 DEMO_TRAITS = ("stripes", "dots", "rim", "lobes", "blur")

@@ -13,19 +13,19 @@ from metaderm.classifiers.checklist.parts import Parts, choose_parts
 from metaderm.classifiers.checklist.recipe import PRESETS, VARIANTS, ChecklistTraining
 from metaderm.classifiers.checklist.tasks import as_binary, choose_tasks, has_criteria
 from metaderm.classifiers.files import held_out_path, trained_once, write_held_out
+from metaderm.compute import local_compute
+from metaderm.config.settings import Settings, check_known, configure, flatten, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import comma_text, counted
 from metaderm.episodes.split import SPLITS
 from metaderm.errors import MetadermError, check_range, unknown
-from metaderm.exhibits import Exhibit, Value
 from metaderm.progress import note
+from metaderm.results.exhibits import Exhibit, Value
+from metaderm.results.study import Study, write_study
 from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, check_known, configure, flatten, shareable
-from metaderm.runs.study import Study, write_study
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
-from metaderm.training.compute import local_compute
-from metaderm.training.weights import Weights
+from metaderm.store.weights import Weights
+from metaderm.text import comma_text, counted
 
 MAX_BATCH_VALUES = 1 << 30  # of a batch's pixels times the columns that read them
 

@@ -13,21 +13,21 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from metaderm.backbones.space import Space
 from metaderm.classifiers.base import Details, WholeClassifier
 from metaderm.classifiers.taxonomy.recipe import TaxonomyTraining
 from metaderm.classifiers.taxonomy.tree import Taxonomy
+from metaderm.compute import Compute, one_thread
+from metaderm.config.settings import configure, flatten
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.pool import pool_of
 from metaderm.episodes.protocols import group_numbers
 from metaderm.errors import MetadermError
-from metaderm.learners.space import Space
 from metaderm.runs.embed import Embedder, new_encoder
 from metaderm.runs.method import Body, resolve_body
-from metaderm.runs.settings import configure, flatten
+from metaderm.store.weights import section
 from metaderm.training.batches import TrainingSet
-from metaderm.training.compute import Compute, one_thread
 from metaderm.training.loop import seeded, train
-from metaderm.training.weights import section
 
 
 class UnitVariance(Space):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from metaderm.bounds import Count, NonNegative, Positive, Steps
 from metaderm.classifiers.folds import Joining
+from metaderm.config.bounds import Count, NonNegative, Positive, Steps
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches
 from metaderm.training.recipe import Recipe

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metaderm.classifiers.taxonomy.model import TaxonomyClassifier
-from metaderm.exhibits import Chart, Exhibit, HeatMap, Series, Table, Value
+from metaderm.results.exhibits import Chart, Exhibit, HeatMap, Series, Table, Value
 from metaderm.scoring.bootstrap import area_under_curve, bootstrapped, class_scores, confusion
 
 MAX_MATRIX_CLASSES = 200

@@ -13,21 +13,21 @@ from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
 from metaderm.classifiers.taxonomy.recipe import PLAIN_NETWORKS, PRESETS, WHOLE_NETWORK, TaxonomyTraining
 from metaderm.classifiers.taxonomy.scores import score_taxonomy
 from metaderm.classifiers.taxonomy.tree import taxonomy_for
+from metaderm.compute import local_compute
+from metaderm.config.settings import Settings, check_known, configure, flatten, in_scope, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import some
-from metaderm.data.tables import write_table
+from metaderm.data.tables.files import write_table
 from metaderm.episodes.split import make_folds
 from metaderm.errors import MetadermError, check_range, unknown
-from metaderm.exhibits import Table
 from metaderm.progress import note
+from metaderm.results.exhibits import Table
+from metaderm.results.study import Study, write_study
 from metaderm.runs.method import BackboneChoice, Body, keyed, resolve_body
 from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
-from metaderm.runs.settings import Settings, check_known, configure, flatten, in_scope, shareable
-from metaderm.runs.study import Study, write_study
 from metaderm.runs.trial import rows_key
 from metaderm.store.keys import content_key
-from metaderm.training.compute import local_compute
-from metaderm.training.weights import Weights
+from metaderm.store.weights import Weights
+from metaderm.text import some
 
 TUNING_LR = 1e-4  # the rate for training from scratch would wipe out pretrained weights
 

@@ -9,9 +9,9 @@ from typing import Self
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.names import folded, some
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError
+from metaderm.text import folded, some
 
 PROVIDED = Path(__file__).with_name("taxonomies")
 # A dataset whose own table says under which node each label hangs.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metaderm.data.grouping.evidence import Clue, grouped
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
-from metaderm.data.sources.grouping import Clue, grouped
 from metaderm.errors import MetadermError
 
 Arrays = np.ndarray | Sequence[np.ndarray]

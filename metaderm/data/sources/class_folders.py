@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from metaderm.data.folders import entries, is_image, list_files
-from metaderm.data.names import file_text, folded, some
+from metaderm.data.grouping.evidence import FEW_IMAGES, Clue, grouped
 from metaderm.data.options import DataOptions
 from metaderm.data.source import NO_GROUP_IDS, ORIGIN, PATIENT, Source
 from metaderm.data.sources.columns import PARTS
-from metaderm.data.sources.grouping import FEW_IMAGES, Clue, grouped
 from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
 from metaderm.errors import MetadermError
+from metaderm.text import file_text, folded, some
 
 
 def read_class_folders(place: Path, options: DataOptions, notes: list[str]) -> Source:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from metaderm.data.names import comma_list, folded
 from metaderm.data.options import DataOptions
-from metaderm.data.tables import column_key, find_column
+from metaderm.data.tables.files import column_key, find_column
 from metaderm.errors import MetadermError
+from metaderm.text import comma_list, folded
 
 
 def _with(stems: str, endings: str) -> tuple[str, ...]:

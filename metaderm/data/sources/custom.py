@@ -9,19 +9,19 @@ import pandas as pd
 
 from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import entries
+from metaderm.data.grouping.evidence import Clue, grouped
 from metaderm.data.locator import Locator, NotLocated
-from metaderm.data.names import file_text, folded, some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.arrays import as_text
 from metaderm.data.sources.class_folders import read_class_folders
 from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
-from metaderm.data.sources.grouping import Clue, grouped
 from metaderm.data.sources.id_columns import id_columns, passed_over, question
 from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
-from metaderm.data.tables import TABLE_SUFFIXES, attribute_name, read_table
+from metaderm.data.tables.files import TABLE_SUFFIXES, attribute_name, read_table
 from metaderm.errors import MetadermError
+from metaderm.text import file_text, folded, some
 
 
 def read(place: Path, options: DataOptions) -> Source:

@@ -5,7 +5,6 @@ from pathlib import Path
 import pandas as pd
 
 from metaderm.data.folders import is_image, nearest, only
-from metaderm.data.names import some
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
 from metaderm.data.sources.published import (
@@ -16,8 +15,9 @@ from metaderm.data.sources.published import (
     require_filled,
     with_files,
 )
-from metaderm.data.tables import read_table, whole_numbers
+from metaderm.data.tables.files import read_table, whole_numbers
 from metaderm.errors import MetadermError
+from metaderm.text import some
 
 HEAD = (
     "clark nevus",

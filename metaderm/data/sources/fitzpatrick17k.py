@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from metaderm.data.folders import nearest, only, stem
-from metaderm.data.names import folded
 from metaderm.data.options import DataOptions
 from metaderm.data.source import NO_GROUP_IDS, Source
 from metaderm.data.sources.published import (
@@ -15,7 +14,8 @@ from metaderm.data.sources.published import (
     skin_types,
     with_files,
 )
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
+from metaderm.text import folded
 
 TABLE = "fitzpatrick17k.csv"
 # Labels that name one disease, or a disease and a kind of it.

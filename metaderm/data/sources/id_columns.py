@@ -7,11 +7,11 @@ from itertools import islice
 
 import pandas as pd
 
-from metaderm.data.names import comma_list, comma_text, name_words
+from metaderm.data.grouping.evidence import FEW_IMAGES, Clue, joins_too_many, patient_rows, sets_of
 from metaderm.data.source import PATIENT
-from metaderm.data.sources.grouping import FEW_IMAGES, Clue, joins_too_many, patient_rows, sets_of
-from metaderm.data.tables import column_key, find_column
+from metaderm.data.tables.files import column_key, find_column
 from metaderm.errors import MetadermError
+from metaderm.text import comma_list, comma_text, name_words
 
 MAX_GROUP_ROWS = 50  # a column whose values have more rows each, on average, is not asked about
 MAX_PATIENTS = 5  # nor is one whose values have more known patients each

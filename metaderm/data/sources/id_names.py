@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.folders import stem
-from metaderm.data.groups import equal_pairs
-from metaderm.data.names import counted, folded, name_words
+from metaderm.data.grouping.evidence import FEW_PATIENTS, Clue, joins_too_many, patient_rows
+from metaderm.data.grouping.groups import equal_pairs
 from metaderm.data.options import DataOptions
 from metaderm.data.sources.columns import PARTS
-from metaderm.data.sources.grouping import FEW_PATIENTS, Clue, joins_too_many, patient_rows
 from metaderm.errors import MetadermError
+from metaderm.text import counted, folded, name_words
 
 MAX_FOLDER_IMAGES = 50  # folders that hold more, on average, are not taken for patients
 MAX_NAMESAKES = 12  # nor are beginnings that more names share, on average

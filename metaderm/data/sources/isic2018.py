@@ -16,7 +16,7 @@ from metaderm.data.sources.published import (
     require_filled,
     with_files,
 )
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError
 
 HEAD, TAIL = ("NV", "MEL", "BKL", "BCC"), ("AKIEC", "VASC", "DF")

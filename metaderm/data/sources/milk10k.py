@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from metaderm.data.folders import nearest, only, stem
-from metaderm.data.names import folded
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
 from metaderm.data.sources.published import (
@@ -16,8 +15,9 @@ from metaderm.data.sources.published import (
     skin_types,
     with_files,
 )
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError
+from metaderm.text import folded
 
 METADATA, SUPPLEMENT = "MILK10k_Training_Metadata.csv", "MILK10k_Training_Supplement.csv"
 LESIONS = 5240

@@ -15,7 +15,7 @@ from metaderm.data.sources.published import (
     skin_types,
     with_files,
 )
-from metaderm.data.tables import attribute_name, read_table
+from metaderm.data.tables.files import attribute_name, read_table
 
 HEAD, TAIL = ("BCC", "ACK", "NEV", "SEK"), ("SCC", "MEL")
 _REQUIRED = ("img_id", "diagnostic", "patient_id")

@@ -8,10 +8,10 @@ import pandas as pd
 
 from metaderm.data.catalog import how_to_get
 from metaderm.data.folders import is_image, list_files, stem
-from metaderm.data.names import folded
 from metaderm.data.source import ORIGIN
-from metaderm.data.tables import whole_numbers
+from metaderm.data.tables.files import whole_numbers
 from metaderm.errors import MetadermError
+from metaderm.text import folded
 
 
 def not_found(name: str, place: Path, what: str) -> MetadermError:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.folders import is_image, nearest, only, stem
-from metaderm.data.groups import joined
-from metaderm.data.names import some
+from metaderm.data.grouping.groups import joined
 from metaderm.data.options import DataOptions
 from metaderm.data.source import ORIGIN, Source
 from metaderm.data.sources.published import files_under, not_found, with_files
-from metaderm.data.tables import read_table
+from metaderm.data.tables.files import read_table
+from metaderm.text import some
 
 CLASSES = Path(__file__).with_name("sd198_classes.csv")
 _SERIAL = re.compile(r"(\d+)[HV]B", re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""Settings and their bounds, presets, and the classes that users plug in."""

@@ -1,0 +1,1 @@
+"""Which images show one lesion or patient, and so must stay on one side of a split."""

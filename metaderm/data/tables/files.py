@@ -1,0 +1,230 @@
+"""The one reader and the one writer of tables: CSV, TSV and xlsx, as spreadsheets save them."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from metaderm.errors import MetadermError, unknown
+from metaderm.store.inputs import protect
+from metaderm.store.outputs import write_output
+from metaderm.text import folded, printable, some
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+MAX_BYTES = 500 << 20
+HEADER_WITHIN = 50  # rows
+DELIMITERS = ",;\t|"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+Row = tuple[int, Sequence[str]]  # its number in the file, and its cells
+
+
+def column_key(name: str) -> str:
+    """'Patient ID', 'patient-id' and 'PatientID:' are one column."""
+    return re.sub(r"[-.:*]", "", folded(name))
+
+
+def attribute_name(column: str) -> str:
+    """One spelling for a column that is kept: 'Body Site' becomes 'body_site'."""
+    return re.sub(r"[\s_-]+", "_", column.lower()).strip("_")
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    for column in table.columns:
+        if column_key(column) == column_key(name):
+            return column
+    raise unknown("column", name, table.columns)
+
+
+def read_table(
+    path: str | Path,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    sheet: str | None = None,
+    hints: Sequence[str] = (),
+) -> pd.DataFrame:
+    """Read a table whose cells all stay text, stripped, with '' for an empty one.
+
+    The index holds each row's number in the file, for messages. Title rows and empty rows are passed over.
+    A column that matches a name in `required` or `optional`, in any case or spacing, takes that name.
+    `hints` are more names by which to know the header; such columns keep their spelling.
+    """
+    protect(path := Path(path).expanduser())
+    names = dict.fromkeys(map(column_key, hints), "") | {
+        column_key(name): name for name in (*optional, *required)
+    }
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise MetadermError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a table.")
+        if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+            raise MetadermError(f"{path}: this format is not read. Save it as xlsx or as CSV UTF-8.")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            rows = _sheet_rows(path, sheet, names)
+        elif sheet:
+            raise MetadermError(f"--sheet needs an xlsx file, and {path} is not one.")
+        else:
+            rows = _text_rows(path, names)
+    except OSError as error:
+        raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
+    table = _frame(path, rows, names)
+    if absent := [name for name in required if name not in table]:
+        raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
+    return table
+
+
+def refuse_rows(table: pd.DataFrame, bad: np.ndarray | pd.Series, path: Path, cause: str) -> None:
+    """Name the first bad row. `cause` may hold its cells, as `{column}`."""
+    if len(rows := np.flatnonzero(bad)):
+        others = f" ({len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
+        shown = printable(cause.format_map(table.iloc[rows[0]].to_dict()))
+        raise MetadermError(f"{path}, row {table.index[rows[0]]}: {shown}{others}.")
+
+
+def numbers(cells: pd.Series) -> np.ndarray:
+    """Cells as floats, with a decimal point or comma. Anything else is NaN."""
+    return np.asarray(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), float)
+
+
+def whole_numbers(table: pd.DataFrame, column: str, path: Path, least: int = 0) -> np.ndarray:
+    """A column of them, however a spreadsheet wrote them: 3 for '3.0'."""
+    values = numbers(table[column])
+    whole = (values >= least) & (values < 1e9) & (values == np.floor(values))
+    refuse_rows(table, ~whole, path, f"{column} is {{{column}!r}}, not a whole number")
+    return values.astype(int)
+
+
+def write_table(table: pd.DataFrame, path: Path, or_beside: bool = False) -> Path:
+    """CSV, compressed if the name ends in .gz. As `write_output`, it replaces nothing of the user's."""
+    content = csv_text(table).encode()
+    packed = gzip.compress(content, 1, mtime=0) if path.suffix.lower() == ".gz" else content
+    return write_output(path, packed, or_beside)
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV in which no text is a spreadsheet formula. `read_table` gives the text back."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    table = table.copy()
+    for name in table.select_dtypes(exclude="number"):
+        if formulas := {cell: inert(cell) for cell in table[name].unique() if inert(cell) is not cell}:
+            table[name] = table[name].replace(formulas)
+    return table.rename(columns=inert).to_csv(index=False, lineterminator="\n")
+
+
+def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:
+    """How well the likeliest header fits, and its position: most known names, else the first full row."""
+    fits = [
+        (len({column_key(cell) for cell in cells} & names.keys()), sum(map(bool, cells)))
+        for _, cells in islice(rows, HEADER_WITHIN)
+    ]
+    if not fits:
+        return (0, 0), 0
+    most_known, widest = max(fits)[0], max(width for _, width in fits)
+    position = next(
+        place
+        for place, (known, width) in enumerate(fits)
+        if known == most_known and (known or 2 * width > widest)
+    )
+    return fits[position], position
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise MetadermError(f"{path} is damaged: {error}.") from error
+    if len(content) > MAX_BYTES:
+        raise MetadermError(f"{path} unpacks to more than {MAX_BYTES >> 20} MB, the limit for a table.")
+    return content
+
+
+def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
+    advice = "Save it as CSV UTF-8 or as xlsx."
+    try:
+        text = _content(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MetadermError(f"{path} is not UTF-8 text (line {line}). {advice}") from error
+    if "\0" in text:
+        raise MetadermError(f"{path} is not UTF-8 text. {advice}")
+
+    lines = io.StringIO(text, newline="").readlines()
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        with suppress(csv.Error):
+            return _header(_parse(lines, delimiter), names)[0]
+        return 0, 2  # may be the right one, in a damaged file
+
+    try:
+        rows = list(_parse(lines, max(DELIMITERS, key=fit)))
+    except csv.Error as error:
+        raise MetadermError(f"{path}, {error}.") from error
+    if "'" not in text:
+        return rows
+    return [
+        (line, [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells])
+        for line, cells in rows
+    ]
+
+
+def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line:  # a cell of several lines, or a stray quote that swallows rows
+                list(csv.reader(lines[line - 1 : reader.line_num], reader.dialect, strict=True))
+            # Tuples of text, which the garbage collector stops visiting: a large table reads faster.
+            if any(stripped := tuple(map(str.strip, cells))):
+                yield line, stripped
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"row {line}: a double quote is never closed, or a cell is too long") from error
+
+
+def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Row]:
+    from metaderm.data.tables.workbooks import read_sheets
+
+    sheets = read_sheets(path, sheet)
+    fits = {title: _header(rows, names)[0][0] for title, rows in sheets.items() if rows}
+    tables = [title for title, known in fits.items() if known >= min(2, max(fits.values()))]
+    if len(tables) > 1:
+        raise MetadermError(f"{path} has several sheets: {some(tables, 20)}. Choose one with --sheet.")
+    return [*sheets[tables[0]]] if tables else []
+
+
+def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
+    if not rows:
+        raise MetadermError(f"{path} is empty.")
+    position = _header(rows, names)[1]
+    header = rows[position][1]
+    body = [row for row in rows[position + 1 :] if row[1] != header]  # joined files repeat their header
+    width = len(header)
+    for place, (line, cells) in enumerate(body):
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise MetadermError(
+                    f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
+                    "Put a value that holds the separator in double quotes."
+                )
+            body[place] = line, (*cells[:width], *[""] * (width - len(cells)))
+    columns = [names.get(column_key(cell)) or cell or f"column {at + 1}" for at, cell in enumerate(header)]
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise MetadermError(f"{path} has more than one column called {some(repeated)}.")
+    table = pd.DataFrame([cells for _, cells in body], [line for line, _ in body], columns, dtype=object)
+    unused = [name for name, cell in zip(columns, header, strict=True) if not cell and not table[name].any()]
+    return table.drop(columns=unused)

@@ -1,0 +1,1 @@
+"""Records and studies: what was run, what it found, and how older files are read."""
