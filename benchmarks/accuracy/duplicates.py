@@ -18,11 +18,11 @@ import pandas as pd
 from PIL import Image
 
 from metaderm import Dataset, load_dataset
-from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import stem
 from metaderm.data.grouping.copies import find_copies
 from metaderm.data.grouping.groups import components, joined
 from metaderm.data.images.pictures import Pictures
+from metaderm.data.source import COLUMNS
 from metaderm.data.tables.files import read_table
 from metaderm.duplicates import find_duplicates
 

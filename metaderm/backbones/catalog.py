@@ -11,7 +11,7 @@ _HOMES = {
     "color": "color:MeanColor",
     "clinic": "clinic:Source",
     "timm": "pretrained:Timm",
-    "table": "table:Table",
+    "table": "table:EmbeddingTable",
 }
 BACKBONES = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}
 BACKBONES["trained"] = "metaderm.classifiers.backbone:Trained"

@@ -22,7 +22,7 @@ from metaderm.text import counted, some
 
 
 @dataclass(frozen=True)
-class Table(Lookup):
+class EmbeddingTable(Lookup):
     """table:FILE is a table of embeddings computed elsewhere: CSV, TSV, xlsx or npz."""
 
     family: ClassVar[str] = "table"

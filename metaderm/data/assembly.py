@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from metaderm.data.dataset import COLUMNS, Dataset
+from metaderm.data.dataset import Dataset
 from metaderm.data.grouping.copies import find_copies
 from metaderm.data.grouping.groups import components, joined
 from metaderm.data.grouping.groups_file import read_groups
@@ -14,7 +14,7 @@ from metaderm.data.images.pictures import STANDARD_SIZE, Pictures
 from metaderm.data.images.reading import bad_images, stored_size
 from metaderm.data.options import DataOptions
 from metaderm.data.selection import select
-from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source, identified
+from metaderm.data.source import COLUMNS, MASK, NO_GROUP_IDS, ORIGIN, Source, identified
 from metaderm.data.split import split_classes
 from metaderm.errors import MetadermError
 from metaderm.text import some

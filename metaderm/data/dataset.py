@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.images.pictures import STANDARD_SIZE, Origin, Pictures
-from metaderm.data.source import id_table
+from metaderm.data.source import COLUMNS, id_table
 from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
 from metaderm.text import counted, some, with_caveats
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     import torch
 
     from metaderm.data.images.torch_view import TorchView
-
-COLUMNS = ("id", "image", "label", "group", "part")
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 import pandas as pd
 
+COLUMNS = ("id", "image", "label", "group", "part")  # of every dataset's table; the rest are attributes
 # Columns that are not kept in the dataset's table. Each holds an absolute path or an array.
 ORIGIN, MASK = "_origin", "_mask"
 NO_GROUP_IDS = "no group ids"  # assembly lifts it once most images turn out to have one

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from metaderm.data.dataset import COLUMNS
 from metaderm.data.folders import entries
 from metaderm.data.grouping.evidence import Clue, grouped
 from metaderm.data.locator import Locator, NotLocated
 from metaderm.data.options import DataOptions
-from metaderm.data.source import MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.source import COLUMNS, MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.sources.arrays import as_text
 from metaderm.data.sources.class_folders import read_class_folders
 from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
