@@ -1,6 +1,7 @@
 """Training on one dataset's head and testing on another's tail."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,18 @@ from metaderm.data.synonyms import overlap
 from metaderm.errors import MetadermError
 from metaderm.text import counted
 
+Tested = TypeVar("Tested", bound=Dataset)
 
-def crossed(train: Dataset, test: Dataset) -> Dataset:
+
+def crossed(train: Dataset, test: Tested) -> Tested:
     """The head of `train` and the tail of `test`.
 
     The tail is untouched, so its episodes are those of `test` alone. The head loses every class that
     overlaps a tail class, and every group that holds a copy of an image in one of the tail's groups.
+
+    Args:
+        train: The dataset whose head is trained on.
+        test: The dataset whose tail is tested on. The result is of its type.
     """
     shared = {label: [other for other in test.tail if overlap(label, other)] for label in train.head}
     in_tail = test.table["label"].isin(test.tail).to_numpy()

@@ -1,25 +1,17 @@
 """The dataset: one table row per image, and access to the pixels."""
 
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from metaderm.data.images.pictures import STANDARD_SIZE, Origin, Pictures
+from metaderm.data.images.pictures import Origin, Pictures
 from metaderm.data.source import COLUMNS, id_table
 from metaderm.errors import MetadermError
 from metaderm.store.rows import Rows
 from metaderm.text import counted, some, with_caveats
-
-if TYPE_CHECKING:
-    import torch
-
-    from metaderm.data.images.torch_view import TorchView
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +28,7 @@ class Dataset:
 
     Any other column is an attribute.
 
-    It is a torch dataset too: an item is (float [3, 64, 64] in 0..1, index into `classes`).
+    Python users get the subclass in `torch_dataset.py`.
     """
 
     name: str
@@ -57,25 +49,6 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.table)
-
-    def __getitem__(self, row: int) -> "tuple[torch.Tensor, int]":
-        return self._standard_view[row]
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return Dataset, tuple(getattr(self, item.name) for item in fields(self))
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Passes `isinstance(dataset, torch.utils.data.Dataset)`, which learn2learn insists on.
-
-        Inheriting would import torch, and that takes several times as long as loading a dataset.
-        """
-        own: type = type(self)
-        return _torch_subclass(own) if "torch.utils.data" in sys.modules else own
-
-    @cached_property
-    def _standard_view(self) -> "TorchView":
-        return self.torch()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -102,8 +75,12 @@ class Dataset:
             return np.zeros(len(self), bool)
         return np.array([origin is not None for origin in self.mask_origins])
 
-    def take(self, rows: np.ndarray) -> "Dataset":
-        """The dataset of these sorted rows alone."""
+    def take(self, rows: np.ndarray) -> Self:
+        """The dataset of some images alone.
+
+        Args:
+            rows: Their places in `table`, sorted.
+        """
         table = self.table.iloc[rows].reset_index(drop=True)
         kept = set(table["label"])
         sides: dict[str, Any] = {
@@ -114,13 +91,22 @@ class Dataset:
         return replace(self, table=table, pictures=self.pictures.take(rows), mask_origins=masks, **sides)
 
     def pixels(self, size: int, rows: np.ndarray | None = None) -> Rows:
-        """These rows' images (all by default), squeezed to squares: uint8 [len(rows), size, size, 3]."""
-        return (self.pictures if rows is None else self.pictures.take(np.arange(len(self))[rows])).decoded(
-            size
-        )
+        """Images squeezed to squares: uint8 [len(rows), size, size, 3]. Index the result to get an array.
+
+        Args:
+            size: The side of each image in pixels.
+            rows: The images' places in `table`. By default, all.
+        """
+        pictures = self.pictures if rows is None else self.pictures.take(np.arange(len(self))[rows])
+        return pictures.decoded(size)
 
     def masks(self, size: int, rows: np.ndarray) -> Rows:
-        """These rows' lesion masks, 255 inside the lesion: uint8 [len(rows), size, size]."""
+        """Lesion masks, 255 inside the lesion: uint8 [len(rows), size, size].
+
+        Args:
+            size: The side of each mask in pixels.
+            rows: The images' places in `table`. Each must have a mask.
+        """
         rows = np.arange(len(self))[rows]
         if len(lacking := rows[~self.has_mask[rows]]):
             images = some(self.table["image"].iloc[lacking])
@@ -129,49 +115,3 @@ class Dataset:
             )
         origins = [origin for row in rows if (origin := self.mask_origins[row]) is not None]
         return Pictures.of(origins).decoded(size, mask=True)
-
-    def torch(self, size: int = STANDARD_SIZE) -> "TorchView":
-        """The torch dataset of the images at another size."""
-        from metaderm.data.images.torch_view import TorchView
-
-        return TorchView(self.pictures, self.table["label"].factorize(sort=True)[0], size)
-
-    @staticmethod
-    def from_arrays(
-        images: np.ndarray | Sequence[np.ndarray],
-        labels: Sequence[Any] | np.ndarray,
-        groups: Sequence[Any] | np.ndarray | None = None,
-        *,
-        name: str = "arrays",
-        head: str | Sequence[str] | None = None,
-        tail: str | Sequence[str] | None = None,
-        masks: np.ndarray | Sequence[np.ndarray] | None = None,
-        **options: Any,
-    ) -> "Dataset":
-        """A dataset of images [N, H, W] or [N, H, W, 3], as uint8 or as floats in 0..1.
-
-        Labels and groups become text, and are read as in a table. `copies="join"` also looks for copies.
-        """
-        from metaderm.data.load import data_options, dataset_from
-        from metaderm.data.sources.arrays import from_arrays
-
-        chosen = data_options(head=head, tail=tail, **options)
-        return dataset_from(from_arrays(name, images, labels, groups, masks), chosen)
-
-    @staticmethod
-    def from_frame(
-        frame: pd.DataFrame, image_root: str | Path = ".", *, name: str = "custom", **options: Any
-    ) -> "Dataset":
-        """A dataset from a table of image files and labels, read as `--dataset custom` reads a file."""
-        from metaderm.data.load import data_options, dataset_from
-        from metaderm.data.sources.custom import from_frame
-
-        chosen = data_options(**options)
-        return dataset_from(from_frame(name, frame, Path(image_root), chosen), chosen)
-
-
-@cache
-def _torch_subclass(base: type) -> type:
-    from torch.utils.data import Dataset as TorchDataset
-
-    return base if issubclass(base, TorchDataset) else type(base.__name__, (base, TorchDataset), {})

@@ -49,7 +49,13 @@ TIMEOUT = 30  # seconds of silence
 
 
 def fetch_dataset(name: str, data: str | Path | None = None, url: str | None = None) -> str:
-    """Download a dataset into `data` and say where it is; or say how to get one that cannot be downloaded."""
+    """Download a dataset and say where it is, or say how to get one that cannot be downloaded.
+
+    Args:
+        name: A dataset that `metaderm list` shows.
+        data: The folder to put it in. By default, `$METADERM_DATA/NAME`.
+        url: The address of a folder that holds the official files, in place of the official one.
+    """
     if name not in DATASETS:
         raise unknown("dataset", name, DATASETS)
     folder = Path(data or default_folder(name)).expanduser()

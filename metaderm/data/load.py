@@ -1,7 +1,6 @@
 """Loading a dataset by name."""
 
 from dataclasses import fields, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +15,39 @@ from metaderm.data.images.reading import bad_images
 from metaderm.data.options import READ_BY, DataOptions, changed
 from metaderm.data.selection import select
 from metaderm.data.source import ORIGIN, Source
+from metaderm.data.sources import (
+    custom,
+    demo,
+    derm7pt,
+    fitzpatrick17k,
+    isic2018,
+    medmnist,
+    milk10k,
+    pad_ufes_20,
+    sd198,
+)
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
 from metaderm.text import counted, printable
 
 __all__ = ["image_files", "labelled_images", "load_dataset"]
 
+_READERS = {
+    "demo": demo.read,
+    "isic2018": isic2018.read,
+    "milk10k": milk10k.read,
+    "derm7pt": derm7pt.read,
+    "sd198": sd198.read,
+    "fitzpatrick17k": fitzpatrick17k.read,
+    "pad-ufes-20": pad_ufes_20.read,
+    "medmnist": medmnist.read,
+    "custom": custom.read,
+}
 _ADVICE = "Mend them, or add --skip-bad-images to go on without them as a partial copy."
 
 
 def load_dataset(name: str, data: str | Path | None = None, **options: Any) -> Dataset:
-    """Read a dataset, check every image, and split its classes.
-
-    `data` defaults to `$METADERM_DATA/NAME`, and `options` are the fields of `DataOptions`.
-    """
+    """What `metaderm.load_dataset` does, without importing torch."""
     chosen = data_options(**options)
     return accepted(inspect_dataset(name, data, chosen), chosen)
 
@@ -63,15 +81,10 @@ def inspect_dataset(name: str, data: str | Path | None, options: DataOptions) ->
     if not options.train_on:
         return assemble(_read_source(name, data, options), options)
     test = inspect_dataset(name, data, _only(options, name, head=None, train_on=None, train_data=None))
-    own = {
-        "tail": None,
-        "where": None,
-        "label_map": None,
-        "groups": None,
-        "train_on": None,
-        "train_data": None,
-    }
-    train = inspect_dataset(options.train_on, options.train_data, _only(options, options.train_on, **own))
+    for_test_only = dict.fromkeys(("tail", "where", "label_map", "groups", "train_on", "train_data"))
+    train = inspect_dataset(
+        options.train_on, options.train_data, _only(options, options.train_on, **for_test_only)
+    )
     return Assembly(crossed(train.dataset, test.dataset), train.problems + test.problems, test.unlisted)
 
 
@@ -107,4 +120,4 @@ def _read_source(name: str, data: str | Path | None, options: DataOptions) -> So
     if name not in DATASETS:
         raise unknown("dataset", name, DATASETS)
     place = default_folder(name) if data is None else Path(data).expanduser()
-    return import_module(f"metaderm.data.sources.{name.replace('-', '_')}").read(place.absolute(), options)
+    return _READERS[name](place.absolute(), options)

@@ -22,12 +22,22 @@ CLASSES, SUPPORT, QUERIES, IMAGES, ORDER = range(5)  # independent streams of dr
 
 @dataclass(frozen=True)
 class Sampling:
-    """Everything besides the dataset that decides episode i."""
+    """Everything besides the dataset that decides episode i.
+
+    Args:
+        protocol: The rules of drawing: strict, mahajan2020 or imagewise.
+        ways: Classes in an episode, or "all".
+        shots: Labelled examples of each class.
+        queries: The most queries of each class, or "all". By default, the protocol decides.
+        split: "test" for the tail, or "validation" for held-out classes on which to choose settings.
+        with_head: Whether to add the common classes to each episode, from held-out groups.
+        episode_seed: Seeds the episodes, and the parts where a dataset has none.
+    """
 
     protocol: str = "strict"
     ways: int | Literal["all"] = 2
     shots: int = 5
-    queries: int | Literal["all"] | None = None  # the protocol's own by default
+    queries: int | Literal["all"] | None = None
     split: str = "test"
     with_head: bool = False
     episode_seed: int = 0
@@ -52,7 +62,13 @@ def count_or_word(value: Any) -> Any:
 
 
 def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> Episodes:
-    """The first `count` episodes of a suite."""
+    """The first episodes of a suite: the ones that `bench` tests on.
+
+    Args:
+        dataset: The images to draw from.
+        sampling: The protocol, ways, shots and seed.
+        count: How many episodes to draw. A longer suite begins with a shorter one's.
+    """
     check_range("episodes", count, 1, MAX_EPISODES)
     least = 2 if sampling.ways == "all" else sampling.ways
     folds = make_folds(dataset, sampling.split, least, sampling.with_head, sampling.episode_seed)
@@ -62,7 +78,7 @@ def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> E
         support, query = pools(dataset, fold.test, tested, sampling.protocol, sampling.episode_seed)
         limits, is_rare = most_shots(support, query), np.isin(tested, fold.rare)
         rare, common = (np.flatnonzero((limits >= sampling.shots) & side) for side in (is_rare, ~is_rare))
-        best = max(best, limits[is_rare], key=lambda own: np.sort(own)[-least:].tolist())
+        best = max(best, limits[is_rare], key=lambda shots: np.sort(shots)[-least:].tolist())
         if len(rare) >= least:
             plans.append((fold, support, query, rare, common))
     if not plans:

@@ -75,7 +75,7 @@ def _held_out_groups(dataset: Dataset, head: tuple[str, ...], groups: np.ndarray
     labels = class_numbers(dataset, head)
     chosen = []
     for label in range(len(head)):
-        own = np.unique(groups[labels == label])
-        order = np.argsort(uniform(seed, HELD_OUT_STREAM, own))
-        chosen.append(own[order[: int(HELD_OUT_SHARE * len(own))]])
+        members = np.unique(groups[labels == label])
+        order = np.argsort(uniform(seed, HELD_OUT_STREAM, members))
+        chosen.append(members[order[: int(HELD_OUT_SHARE * len(members))]])
     return np.isin(groups, np.concatenate(chosen))

@@ -92,9 +92,9 @@ def true_probability(probabilities: np.ndarray, target: np.ndarray) -> np.ndarra
 
 def top_k(probabilities: np.ndarray, target: np.ndarray, k: int) -> np.ndarray:
     """[E, Q] whether the true class is among the k likeliest. Ties go to the first way."""
-    own = true_probability(probabilities, target)
+    truth = true_probability(probabilities, target)
     earlier = np.arange(probabilities.shape[-1]) < target[..., None]
-    return ((probabilities > own) | ((probabilities == own) & earlier)).sum(-1) < k
+    return ((probabilities > truth) | ((probabilities == truth) & earlier)).sum(-1) < k
 
 
 def calibration_error(probabilities: np.ndarray, target: np.ndarray) -> float:

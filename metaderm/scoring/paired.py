@@ -30,7 +30,7 @@ class Sample:
 
 def accuracy_sample(scores: Scores, count: int) -> Sample:
     """Of the first `count` episodes. Terms of more episodes estimate the same effects, with less pairing."""
-    length = min(own for own in scores.group_terms if own >= count)
+    length = min(stored for stored in scores.group_terms if stored >= count)
     joint = scores.joint_terms.get(length, [0.0] * JOINT_TERMS)
     terms = [[*row, *joint] for row in scores.group_terms[length]]
     return Sample(np.array(scores.episode_accuracy[:count]), np.array(terms))
@@ -41,13 +41,13 @@ def combined(weighted: Sequence[tuple[float, Scores]], count: int | None = None)
     count = count or min(len(scores.episode_accuracy) for _, scores in weighted)
     samples = [(weight, accuracy_sample(scores, count)) for weight, scores in weighted]
     return Sample(
-        np.sum([weight * own.values for weight, own in samples], 0),
-        np.sum([weight * own.terms for weight, own in samples], 0),
+        np.sum([weight * sample.values for weight, sample in samples], 0),
+        np.sum([weight * sample.terms for weight, sample in samples], 0),
     )
 
 
 def mean_of(results: Sequence[Scores], sign: int = 1) -> list[tuple[float, Scores]]:
-    return [(sign / len(results), own) for own in results]
+    return [(sign / len(results), scores) for scores in results]
 
 
 def difference(first: Sequence[Scores], second: Sequence[Scores], count: int | None = None) -> Sample:
@@ -73,7 +73,10 @@ def holm(p: Sequence[float] | np.ndarray) -> np.ndarray:
 def shared_ranks(methods: Sequence[Sequence[Scores]], count: int) -> list[int]:
     """One more than the number of methods that beat each in `count` episodes, testing all pairs together."""
     samples = [combined(mean_of(seeds), count) for seeds in methods]
-    values, terms = np.stack([own.values for own in samples]), np.stack([own.terms for own in samples])
+    values, terms = (
+        np.stack([sample.values for sample in samples]),
+        np.stack([sample.terms for sample in samples]),
+    )
     losers, p = [], []
     for place in range(len(methods)):
         others = np.arange(place + 1, len(methods))

@@ -52,7 +52,7 @@ def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.nda
     codes, spellings = pd.factorize(table["class"])
     matches = (
         episodes.classes[episode]
-        == np.array([numbered.get(folded(own), -1) for own in spellings])[codes, None]
+        == np.array([numbered.get(folded(spelling), -1) for spelling in spellings])[codes, None]
     )
     refuse_rows(table, ~matches.any(1), path, "{class} is not a class of episode {episode}")
     cells = query * episodes.ways + matches.argmax(1)

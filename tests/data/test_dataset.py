@@ -37,21 +37,22 @@ def test_mistaken_arrays(images, labels, cause):
 
 def test_it_works_in_a_data_loader_and_survives_pickling(clinic):
     dataset = load_dataset("custom", clinic[1])
-    images, labels = next(iter(torch.utils.data.DataLoader(dataset, batch_size=18)))
+    images, labels = next(iter(torch.utils.data.DataLoader(dataset, batch_size=18, num_workers=1)))
     assert torch.equal(images, torch.tensor(dataset.pixels(64)[:]).permute(0, 3, 1, 2) / 255)
     assert [dataset.classes[label] for label in labels] == dataset.table["label"].tolist()
     assert len(list(dataset)) == 18
     pickled = pickle.dumps(dataset)
     assert len(pickled) < dataset.pixels(64)[:].nbytes / 10
     assert torch.equal(pickle.loads(pickled)[3][0], images[3])
-    for view in (dataset, dataset.torch(16), pickle.loads(pickle.dumps(replace(dataset, name="other")))):
-        assert isinstance(view, torch.utils.data.Dataset)
+    derived = [dataset.take(np.arange(4)), pickle.loads(pickle.dumps(replace(dataset, name="other")))]
+    for view in (dataset, dataset.torch(16), Dataset.from_arrays(IMAGES, LABELS), *derived):
+        assert issubclass(type(view), torch.utils.data.Dataset)
     assert dataset.torch(16)[0][0].shape == (3, 16, 16)
 
 
-def test_loading_imports_nothing_slow(clinic):
+def test_a_command_loads_data_without_slow_imports(clinic):
     code = (
-        "import sys, metaderm; metaderm.load_dataset('custom', sys.argv[1]);"
+        "import sys; from metaderm.data import load; load.load_dataset('custom', sys.argv[1]);"
         "print(*{'torch', 'scipy', 'sklearn', 'matplotlib', 'openpyxl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, clinic[1]], text=True).strip() == ""

@@ -59,7 +59,9 @@ def test_a_short_suite_is_the_start_of_a_long_one(dataset, protocol, split):
 
 def test_episodes_ignore_the_names_of_groups_and_paths(dataset):
     table = dataset.table.assign(group=dataset.table.group.str[::-1], image="x/" + dataset.table.image)
-    ours, theirs = (sample_episodes(own, Sampling(), 20) for own in (dataset, replace(dataset, table=table)))
+    ours, theirs = (
+        sample_episodes(version, Sampling(), 20) for version in (dataset, replace(dataset, table=table))
+    )
     assert np.array_equal(ours.query, theirs.query)
     assert np.array_equal(ours.support, theirs.support)
 

@@ -31,9 +31,11 @@ def test_added_uncertainties_have_welchs_degrees_of_freedom():
 def test_a_paired_interval_covers_the_true_difference_and_beats_an_unpaired_one():
     pairs = list(simulate(*TAILS["ISIC-like"], shots=3, trials=100, episodes=100))
     samples = [difference([first], [second]) for first, second in pairs]
-    means, widths = np.array([(own.mean, own.uncertainty.half_width) for own in samples]).T
+    means, widths = np.array([(sample.mean, sample.uncertainty.half_width) for sample in samples]).T
     assert 0.88 <= np.mean(np.abs(means - means.mean()) <= widths) <= 0.99
-    assert widths.mean() < np.mean([np.hypot(*(own.accuracy_interval.groups for own in p)) for p in pairs])
+    assert widths.mean() < np.mean(
+        [np.hypot(*(scores.accuracy_interval.groups for scores in p)) for p in pairs]
+    )
 
 
 def test_ranks_equal_those_from_testing_each_pair_alone():
@@ -42,8 +44,10 @@ def test_ranks_equal_those_from_testing_each_pair_alone():
     methods = [[partial], [full], [short], [full, partial]]
     pairs = [(i, j) for i in range(4) for j in range(i)]
     samples = [difference(methods[i], methods[j], 100) for i, j in pairs]
-    decided = holm([p_values(own.mean, own.uncertainty) for own in samples]) < 0.05
-    losers = [pair[own.mean > 0] for pair, own, sure in zip(pairs, samples, decided, strict=True) if sure]
+    decided = holm([p_values(sample.mean, sample.uncertainty) for sample in samples]) < 0.05
+    losers = [
+        pair[sample.mean > 0] for pair, sample, sure in zip(pairs, samples, decided, strict=True) if sure
+    ]
     ranks = shared_ranks(methods, 100)
     assert ranks == [1 + losers.count(number) for number in range(4)]
     assert ranks[1:3] == [1, 1] and ranks[0] > 1

@@ -30,14 +30,14 @@ def scored(request, table_dataset):
 
 
 def sklearn_auc(truth, probabilities):
-    return np.mean([sk.roc_auc_score(truth == way, own) for way, own in enumerate(probabilities.T)])
+    return np.mean([sk.roc_auc_score(truth == way, column) for way, column in enumerate(probabilities.T)])
 
 
 def test_metrics_match_scikit_learn(scored):
     _, _, each, scores = scored
 
     def mean(metric, **options):
-        return pytest.approx(np.mean([metric(truth, own.argmax(1), **options) for truth, own in each]))
+        return pytest.approx(np.mean([metric(truth, given.argmax(1), **options) for truth, given in each]))
 
     assert scores.accuracy == mean(sk.balanced_accuracy_score)
     assert scores.balanced_accuracy == pytest.approx(scores.accuracy)
@@ -50,12 +50,12 @@ def test_metrics_match_scikit_learn(scored):
 def test_class_scores_match_scikit_learn(scored):
     episodes, _, each, scores = scored
     names = np.array(episodes.names)[episodes.classes]
-    named = [(own[truth], own[p.argmax(1)]) for own, (truth, p) in zip(names, each, strict=True)]
+    named = [(ways[truth], ways[p.argmax(1)]) for ways, (truth, p) in zip(names, each, strict=True)]
     assert scores.confusion == sk.confusion_matrix(*np.concatenate(named, axis=1)).tolist()
-    for name, own in scores.per_class.items():
+    for name, rates in scores.per_class.items():
         binary = [(truth == name, guess == name) for truth, guess in named if name in truth]
-        assert own.sensitivity == pytest.approx(np.mean([sk.recall_score(t, g) for t, g in binary]))
-        assert own.specificity == pytest.approx(np.mean([sk.recall_score(~t, ~g) for t, g in binary]))
+        assert rates.sensitivity == pytest.approx(np.mean([sk.recall_score(t, g) for t, g in binary]))
+        assert rates.specificity == pytest.approx(np.mean([sk.recall_score(~t, ~g) for t, g in binary]))
 
 
 def test_pair_accuracy_top3_and_calibration_match_brute_force(scored):

@@ -18,7 +18,7 @@ _LIGHTING = np.linalg.qr(np.stack([_X**0, _X, _Y, _X * _X, _X * _Y, _Y * _Y], 1)
 
 def plain_frames(pixels: np.ndarray) -> dict[str, np.ndarray]:
     """For uint8 images [N, H, W, 3]: [N] whether each is `blank`, and whether it has `no skin colour`."""
-    small = np.array([Image.fromarray(own).resize((SIDE, SIDE), Image.Resampling.BOX) for own in pixels])
+    small = np.array([Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BOX) for image in pixels])
     colours = small.reshape(len(small), -1, 3).astype(float)
     contrast = (colours - _LIGHTING @ (_LIGHTING.T @ colours)).std(1).max(1)
     red_share = (colours[..., 0] - colours[..., 1] > MIN_REDNESS).mean(1)
