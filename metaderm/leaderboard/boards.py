@@ -1,6 +1,6 @@
 """Boards: results on the same data, protocol and episodes, which alone may be ranked together."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -80,22 +80,28 @@ class Board:
         }
 
 
-def baseline_label(boards: Sequence[Board], baseline: str) -> str:
-    """This label, or the only one on any board that has all its words."""
-    labels, words = (
-        {own.label for board in boards for own in board.entries},
-        baseline.replace(",", " ").split(),
-    )
-    matches = sorted(
-        {baseline} & labels or (o for o in labels if set(words) <= set(o.replace(",", " ").split()))
-    )
-    if len(matches) > 1:
-        raise MetadermError(
-            f"--baseline {baseline} could be {some(map(repr, matches), 10)}. Give the whole label."
-        )
-    if not matches:
-        raise unknown("baseline", baseline, labels)
-    return matches[0]
+def _words(*texts: str) -> set[str]:
+    return set(" ".join(texts).replace(",", " ").casefold().split())
+
+
+def label_of(boards: Sequence[Board], given: str, option: str) -> str:
+    """The method that a user means: by its label, its display name, or words that single it out."""
+    methods = {entry.label: entry.first for board in boards for entry in board.entries}
+    tests: list[Callable[[str, Record], bool]] = [
+        lambda label, _: given == label,
+        lambda _, record: given == record.name,
+        lambda label, _: _words(given) <= _words(label),
+        lambda label, record: _words(given) <= _words(label, record.learner, record.backbone),
+    ]
+    for test in tests:
+        matches = sorted(label for label, record in methods.items() if test(label, record))
+        if len(matches) > 1:
+            raise MetadermError(
+                f"--{option} {given} could be {some(map(repr, matches), 10)}. Give the whole label."
+            )
+        if matches:
+            return matches[0]
+    raise unknown(option, given, methods)
 
 
 def _data(record: Record) -> Hashable:

@@ -83,6 +83,11 @@ def collect(sources: Iterable[str | Path | Record | Study]) -> Collection:
     return Collection(records, [own for own in distinct if isinstance(own, Study)], damaged)
 
 
+def _values(record: Record, name: str) -> set[str]:
+    """What a filter may call the record."""
+    return {str(getattr(record, name)), *[record.name] * (name == "learner" and bool(record.name))}
+
+
 def filtered(records: list[Record], filters: Mapping[str, Any]) -> list[Record]:
     """Each filter is a value, a sequence or a comma list."""
     for name, given in filters.items():
@@ -90,15 +95,14 @@ def filtered(records: list[Record], filters: Mapping[str, Any]) -> list[Record]:
             raise unknown("filter", name, FILTERS)
         if given is None:
             continue
-        wanted = set(comma_list(str(given) if isinstance(given, int) else given))
-        present = {str(getattr(record, name)) for record in records}
+        present = {value for record in records for value in _values(record, name)}
+        whole = isinstance(given, int) or (isinstance(given, str) and given in present)
+        wanted = {str(given)} if whole else set(comma_list(given))
         for value in sorted(wanted - present):
             raise unknown(f"--{name} among these records:", value, present)
         # The untrained floor has a backbone, a preset and a seed of its own.
         floors = FLOORS if name == "learner" else FIXED_FLOORS if name in METHOD_FILTERS else ()
-        records = [
-            r for r in records if str(getattr(r, name)) in wanted or (r.is_floor and r.learner in floors)
-        ]
+        records = [r for r in records if _values(r, name) & wanted or (r.is_floor and r.learner in floors)]
     return records
 
 

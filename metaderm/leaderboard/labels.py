@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from metaderm.config.settings import assignment
@@ -58,29 +59,61 @@ def _traits(record: Record) -> dict[str, Any]:
     )
 
 
-def method_labels(records: Sequence[Record]) -> dict[str, str]:
-    """By each record's key. One label means that they differ in nothing but data, episodes and seed."""
-    labels: dict[str, str] = {}
-    for family in grouped(records, lambda r: (r.learner, r.backbone, r.preset == EXTERNAL)).values():
-        first = family[0]
-        # The same under every preset, and on every device.
-        if first.is_floor and first.learner in FIXED_FLOORS:
-            labels |= {record.key: first.learner for record in family}
-            continue
+def short_names(records: Sequence[Record]) -> list[str]:
+    """Each record's display name, or else its learner. A name that two learners share is followed by each."""
+    names = [
+        record.learner if _is_fixed_floor(record) else record.name or record.learner for record in records
+    ]
+    learners = grouped(set(zip(names, (record.learner for record in records), strict=True)), itemgetter(0))
+    return [
+        f"{name} ({record.learner})" if len(learners[name]) > 1 and name != record.learner else name
+        for name, record in zip(names, records, strict=True)
+    ]
+
+
+def _is_fixed_floor(record: Record) -> bool:
+    return record.is_floor and record.learner in FIXED_FLOORS
+
+
+def _changes(records: Sequence[Record]) -> list[str]:
+    """For each record, the settings in which these records differ."""
+    traits = [_traits(record) for record in records]
+    distinct = [json.loads(text) for text in {json.dumps(trait) for trait in traits}]
+    varying = [
+        name
+        for name in dict.fromkeys(name for trait in traits for name in trait)
+        if any(other.get(name) != distinct[0].get(name) for other in distinct)
+    ]
+    if all(record.settings.get("train_ways") == record.ways for record in records):  # it follows the test's
+        varying = [name for name in varying if name != "train_ways"]
+    return [" ".join(assignment(name, trait[name]) for name in varying if name in trait) for trait in traits]
+
+
+def _namesake_labels(name: str, records: Sequence[Record]) -> dict[str, str]:
+    """A display name stands alone where that is enough. A learner's name is followed by its backbone."""
+    if _is_fixed_floor(records[0]):  # the same under every preset, and on every device
+        return {record.key: name for record in records}
+    labels = {}
+    families = grouped(records, lambda record: (record.backbone, record.preset == EXTERNAL))
+    for (backbone, external), family in families.items():
+        terse = bool(family[0].name) and len(families) == 1
         presets = grouped(family, lambda record: record.preset)
         for preset, members in presets.items():
-            traits = [_traits(record) for record in members]
-            names = dict.fromkeys(name for own in traits for name in own)
-            distinct = [json.loads(text) for text in {json.dumps(own) for own in traits}]
-            varying = [
-                name for name in names if any(own.get(name) != traits[0].get(name) for own in distinct)
-            ]
-            if all(own.settings.get("train_ways") == own.ways for own in members):  # it follows the test's
-                varying = [name for name in varying if name != "train_ways"]
-            named = len(presets) > 1 or preset == EXTERNAL
-            for record, own in zip(members, traits, strict=True):
-                changes = " ".join(assignment(name, own[name]) for name in varying if name in own)
-                labels[record.key] = ", ".join(
-                    filter(None, [first.learner, first.backbone, preset * named, changes])
-                )
+            words = [name, backbone * (not terse), preset * (len(presets) > 1 or (external and not terse))]
+            for record, changes in zip(members, _changes(members), strict=True):
+                labels[record.key] = ", ".join(filter(None, [*words, changes]))
+    return labels
+
+
+def method_labels(records: Sequence[Record]) -> dict[str, str]:
+    """By each record's key. One label means that they differ in nothing but data, episodes and seed."""
+    names = dict(zip((record.key for record in records), short_names(records), strict=True))
+    namesakes = grouped(records, lambda r: (bool(r.name), _is_fixed_floor(r), names[r.key]))
+    labels: dict[str, str] = {}
+    for (*_, name), members in sorted(namesakes.items()):
+        found = _namesake_labels(name, members)
+        while set(found.values()) & set(labels.values()):  # a display name that spells another's label
+            name = f"{name} ({members[0].learner})"
+            found = _namesake_labels(name, members)
+        labels |= found
     return labels

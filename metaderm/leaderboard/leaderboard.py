@@ -8,7 +8,7 @@ from typing import Any
 from metaderm.data.dataset import Dataset
 from metaderm.data.load import load_dataset
 from metaderm.errors import MetadermError, unknown
-from metaderm.leaderboard.boards import Board, baseline_label, make_boards
+from metaderm.leaderboard.boards import Board, label_of, make_boards
 from metaderm.leaderboard.collect import collect, current, filtered, grouped
 from metaderm.leaderboard.figures import figures
 from metaderm.leaderboard.published import Published, read_published
@@ -122,7 +122,7 @@ def make_leaderboard(
         raise MetadermError(
             f"There are no records to show in {places}. Name --out folders of bench or score."
         )
-    baseline = baseline_label(boards, baseline) if baseline else None
+    baseline = label_of(boards, baseline, "baseline") if baseline else None
     omissions = [f"Left out as damaged: {some(found.damaged, 20)}."] * bool(found.damaged)
     if hidden := len(everything) - len(latest):
         omissions.append(f"Hidden as superseded by a later revision: {counted(hidden, 'record')}.")

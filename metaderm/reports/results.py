@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from metaderm.leaderboard.collect import by_division, grouped
-from metaderm.leaderboard.labels import method_notes
+from metaderm.leaderboard.labels import method_notes, short_names
 from metaderm.leaderboard.rankings import EXPOSED
 from metaderm.reports.tables import as_text
 from metaderm.results.exhibits import Cell, Table
@@ -30,15 +30,20 @@ def _percent(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.1f}"
 
 
+def _variant(record: Record) -> str:
+    return "" if record.variant == record.name else record.variant
+
+
 def _columns(records: Sequence[Record]) -> dict[str, Callable[[Record], Any]]:
     def any_has(condition: Callable[[Record], Any]) -> bool:
         return any(map(condition, records))
 
+    names = dict(zip(map(id, records), short_names(records), strict=True))
     differing = len({record.classes for record in records}) > 1
     columns: dict[str, Callable[[Record], Any] | bool] = {
-        "learner": lambda r: r.learner + " (!)" * r.saw_test_set,
+        "learner": lambda r: names[id(r)] + " (!)" * r.saw_test_set,
         "backbone": lambda r: r.backbone,
-        "variant": any_has(lambda r: r.variant) and (lambda r: r.variant),
+        "variant": any_has(_variant) and _variant,
         "seed": len({r.seed for r in records}) > 1 and (lambda r: r.seed),
         "ways": any_has(lambda r: r.all_ways) and (lambda r: r.ways),
         "shots": lambda r: f"{r.shots}{'*' * (differing and bool(r.left_out))}",
@@ -63,7 +68,10 @@ def _per_class(records: Sequence[Record]) -> Table:
         rows.append(
             [name, *(f"{_percent(s.sensitivity)} / {_percent(s.specificity)}" if s else "" for s in scores)]
         )
-    columns = ["class", *(f"{r.learner} {r.variant}".strip() for r in shown)]
+    columns = [
+        "class",
+        *(f"{name} {_variant(r)}".strip() for name, r in zip(short_names(shown), shown, strict=True)),
+    ]
     return Table(title=f"Sensitivity / specificity, {shots}-shot", columns=columns, rows=rows)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from metaderm import MetadermError, format_leaderboard, make_leaderboard
+from metaderm import MetadermError, format_leaderboard, format_results, make_leaderboard
 
 
 def ranks(board):
@@ -136,3 +136,24 @@ def test_a_baseline_is_one_method_on_every_board(result):
     with pytest.raises(MetadermError, match="could be 'a, deep', 'a, wide'"):
         make_leaderboard(result.folder, baseline="a")
     assert "Differences from a, deep " in format_leaderboard(make_leaderboard(result.folder, baseline="deep"))
+
+
+def test_a_display_name_is_shown_and_accepted(result):
+    records = [result("a", 2, name="Ours, large"), result("bb", 1)]
+    assert set(ranks(make_leaderboard(result.folder).boards[0])) == {"Ours, large", "bb, net"}
+    assert "\nOurs, large  net " in format_results(records)
+    for given in ("Ours, large", "a"):
+        assert list(ranks(make_leaderboard(result.folder, learner=given).boards[0])) == ["Ours, large"]
+        assert make_leaderboard(result.folder, baseline=given).baseline == "Ours, large"
+
+
+def test_methods_that_share_a_display_name_are_told_apart(result):
+    records = [result("a", 1, name="X"), result("bb", 1, name="X")]
+    result("ccc", 1, name="Y", settings={"lr": 1}), result("ccc", 1, name="Y", settings={"lr": 2})
+    result("d", 1, name="Z", backbone="wide"), result("d", 1, name="Z", backbone="deep")
+    result("e", 1), result("f", 1, name="e, net"), result("color", 1), result("g", 1, name="color")
+    assert set(ranks(make_leaderboard(result.folder).boards[0])) == {
+        "X (a)", "X (bb)", "Y, lr=1", "Y, lr=2", "Z, wide", "Z, deep", "e, net", "e, net (f)", "color",
+        "color (g)",
+    }  # fmt: skip
+    assert "X (a) " in format_results(records) and "X (bb) " in format_results(records)
