@@ -6,15 +6,14 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-import requests
-
 from metaderm.data.catalog import DATASETS, default_folder, how_to_get
+from metaderm.data.download import MIRROR, download_file
 from metaderm.data.sources.isic2018 import GROUPINGS, TRUTH
 from metaderm.data.sources.milk10k import METADATA, SUPPLEMENT
 from metaderm.data.tables.files import read_table
 from metaderm.errors import MetadermError, unknown
-from metaderm.progress import note, progress
-from metaderm.store.files import locked, naming, write_text
+from metaderm.progress import note
+from metaderm.store.files import locked, naming
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,6 @@ DOWNLOADS = {
     ),
 }
 MAX_BYTES = 8 << 30
-ATTEMPTS = 4
-TIMEOUT = 30  # seconds of silence
 
 
 def fetch_dataset(name: str, data: str | Path | None = None, url: str | None = None) -> str:
@@ -72,61 +69,18 @@ def fetch_dataset(name: str, data: str | Path | None = None, url: str | None = N
                 continue
             address = f"{(url or download.url).rstrip('/')}/{file}"
             if not (work / file).exists():
-                _download(address, work / file)
+                download_file(address, work / file, MAX_BYTES)
             try:
                 _checked(work / file, download).replace(target)
             except (MetadermError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
                 (work / file).unlink()
                 raise MetadermError(
-                    f"{address} did not give the dataset's file; it was discarded. {error}"
+                    f"{address} did not give the dataset's file; it was discarded. {error} {MIRROR}"
                 ) from error
             finally:
                 shutil.rmtree(work / "unpacked", ignore_errors=True)
             (work / file).unlink(missing_ok=True)
     return f"{name} is in {folder}. {download.terms}"
-
-
-def _download(url: str, path: Path) -> None:
-    partial, version = path.with_name(f"{path.name}.part"), path.with_name(f"{path.name}.version")
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            if _continue(url, partial, version):
-                partial.replace(path)
-                version.unlink()
-                return
-        except requests.RequestException as error:
-            if attempt == ATTEMPTS or isinstance(error, requests.HTTPError):
-                raise MetadermError(f"Cannot download {url}: {error}. Run this again to resume.") from error
-    raise MetadermError(f"Cannot download {url}: the server's answers do not add up to a whole file.")
-
-
-def _continue(url: str, partial: Path, version: Path) -> bool:
-    """Add to the partial file, and say whether it is now whole."""
-    have = partial.stat().st_size if partial.exists() and version.exists() else 0
-    headers = {"Accept-Encoding": "identity"}
-    if have:
-        # With If-Range, a file that has changed comes whole instead of being spliced.
-        headers |= {"Range": f"bytes={have}-"} | ({"If-Range": tag} if (tag := version.read_text()) else {})
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
-        resumed = response.status_code == requests.codes.partial_content
-        fits = response.headers.get("Content-Range", "").startswith(f"bytes {have}-")
-        if response.status_code == requests.codes.range_not_satisfiable or (resumed and not fits):
-            partial.unlink(missing_ok=True)
-            return False
-        response.raise_for_status()
-        have *= resumed
-        total = have + int(response.headers.get("Content-Length", 0))
-        with partial.open("ab" if resumed else "wb") as file, progress(partial.stem, total, have, "B") as bar:
-            write_text(version, response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
-            bar.unit_scale = True
-            for chunk in response.iter_content(1 << 16):
-                bar.update(file.write(chunk))
-                if max(total, file.tell()) > MAX_BYTES:
-                    file.truncate(0)
-                    raise MetadermError(
-                        f"{url} is larger than {MAX_BYTES >> 30} GB, so it is not the dataset."
-                    )
-    return partial.stat().st_size >= total
 
 
 def _checked(path: Path, download: Download) -> Path:

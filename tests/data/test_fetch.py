@@ -3,13 +3,14 @@ import threading
 import zipfile
 import zlib
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from metaderm import MetadermError, load_dataset
-from metaderm.data import fetch
+from metaderm.data import download, fetch
 from metaderm.data.fetch import fetch_dataset
 from metaderm.data.sources.isic2018 import GROUPINGS, TRUTH
 
@@ -33,6 +34,10 @@ def jpeg(seed):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path.lstrip("/")
+        if server.errors:
+            self.send_response(server.errors.pop(0))
+            self.send_header("Retry-After", 3)
+            return self.end_headers()
         if name not in server.files:
             return self.send_error(404)
         body = server.files[name]
@@ -46,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         if resumed:
             self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
         self.end_headers()
-        self.wfile.write(body[start : server.cut])
+        self.wfile.write(body[start : server.cut][: server.most])
 
     def log_message(self, *arguments):
         pass
@@ -68,6 +73,8 @@ def server(monkeypatch):
             True,
             [],
         )
+        server.errors, server.most, server.pauses = [], None, []
+        monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.pauses.append))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -114,6 +121,36 @@ def test_a_wrong_file_is_never_kept(server, tmp_path, name, damage):
     server.files[name] = whole
     fetch_dataset("isic2018", tmp_path / "isic", server.url)
     assert len(list(tmp_path.rglob("*.jpg"))) == 2
+
+
+def test_server_errors_are_retried_with_growing_pauses(server, tmp_path):
+    server.errors = [503, 500, 429, 502, 504]
+    fetch_dataset("isic2018", tmp_path / "one", server.url)
+    assert server.pauses == [3, 3, 3, 4, 8]
+    server.errors = [503] * 6
+    with pytest.raises(MetadermError, match=r"503.*again to resume.*--url"):
+        fetch_dataset("isic2018", tmp_path / "two", server.url)
+
+
+def test_it_goes_on_while_attempts_add_to_the_file(server, tmp_path):
+    server.most = 20_000
+    fetch_dataset("isic2018", tmp_path, server.url)
+    assert (tmp_path / INPUT / "ISIC_2.jpg").read_bytes() == jpeg(2)
+    assert len(server.starts) > 20 and not server.pauses
+
+
+def test_a_server_that_always_starts_over_is_given_up(server, tmp_path):
+    server.most, server.ranges = 20_000, False
+    with pytest.raises(MetadermError, match="did not send the whole file"):
+        fetch_dataset("isic2018", tmp_path, server.url)
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 410])
+def test_a_refusal_names_the_option_at_once(server, tmp_path, status):
+    server.errors = [status]
+    with pytest.raises(MetadermError, match=f"{status}.*--url"):
+        fetch_dataset("isic2018", tmp_path, server.url)
+    assert not server.pauses
 
 
 def test_errors_and_limits(server, tmp_path, monkeypatch):
