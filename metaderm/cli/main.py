@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import io
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -74,7 +75,15 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
+def _print_any_text() -> None:
+    """Files and pipes get UTF-8, where Windows would choose a code page that lacks most letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main() -> None:
+    _print_any_text()
     keep_freed_memory()
     atexit.register(gc.freeze)  # collecting torch's objects at exit takes a second
     try:

@@ -1,6 +1,9 @@
 """No command replaces its input, or a file that the user wrote or edited."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +118,17 @@ def test_an_output_needs_no_writable_cache(monkeypatch):
     Path("plain").touch()
     monkeypatch.setenv("METADERM_CACHE", "plain/cache")
     assert write_output(Path("t.csv"), b"one").read_bytes() == b"one"
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page():
+    for label in ("łuszczyca ±", "nævus", "乾癬"):
+        Path("clinic", label).mkdir(parents=True)
+        Image.new("RGB", (8, 8)).save(Path("clinic", label, "a.png"))
+    words = [sys.executable, "-m", "metaderm", "data", "check", "--dataset", "custom", "--data"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    listed, refused = (
+        subprocess.run([*words, folder], env=environment, capture_output=True, encoding="utf-8")
+        for folder in ("clinic", "Łódź")
+    )
+    assert "łuszczyca ±" in listed.stdout and "乾癬" in listed.stdout
+    assert "Łódź" in refused.stderr
