@@ -160,6 +160,8 @@ def test_fitzpatrick17k_splits_by_its_table_and_keeps_families(tmp_path, photos)
     hashes = [f"{n:032x}" for n in range(len(labels))]
     save(tmp_path / "fitzpatrick17k.csv", md5hash=hashes, fitzpatrick=3, label=labels)
     photos(tmp_path / "images", [f"{name}.jpg" for name in hashes[:19]])  # one image of vitiligo
+    for name in hashes[:8]:
+        (tmp_path / "images" / f"{name}.jpg").rename(tmp_path / "images" / name)
     dataset = load_dataset("fitzpatrick17k", tmp_path)
     assert (len(dataset), dataset.tail) == (19, ("keloid", "scabies"))
     assert "partial copy" in dataset.caveats

@@ -57,11 +57,11 @@ def read(place: Path, options: DataOptions) -> Source:
     if "url" in rows:
         table["source"] = rows["url"].str.extract(r"//(?:www\.)?([^/]+)", expand=False).fillna("")
 
-    images = images_by_stem(files_under(path.parent, place))
-    other_names = rows.get("url_alphanum", table["id"])
+    other_names = [stem(name).lower() for name in rows.get("url_alphanum", table["id"])]
+    # Download scripts often save an image under its bare name, without an extension.
+    images = images_by_stem(files_under(path.parent, place), bare={*table["id"], *other_names})
     files = [
-        images.get(name) or images.get(stem(other).lower())
-        for name, other in zip(table["id"], other_names, strict=True)
+        images.get(name) or images.get(other) for name, other in zip(table["id"], other_names, strict=True)
     ]
     table = with_files(table, files, place)
     absent = missing_files("fitzpatrick17k", table, path, place)

@@ -31,9 +31,16 @@ def files_under(folder: Path, place: Path) -> list[str]:
     return [prefix + file for file in list_files(folder)]
 
 
-def images_by_stem(files: list[str]) -> dict[str, str]:
-    """Images by their lower-case stem. Where a copy holds an image twice, the fuller folder's is used."""
-    images = [(file.rpartition("/")[0], file) for file in files if is_image(file)]
+def images_by_stem(files: list[str], bare: Collection[str] = ()) -> dict[str, str]:
+    """Images by their lower-case stem. Where a copy holds an image twice, the fuller folder's is used.
+
+    Args:
+        files: Relative paths with `/`.
+        bare: Lower-case names that mark a file as an image although it has no extension.
+    """
+    images = [
+        (file.rpartition("/")[0], file) for file in files if is_image(file) or stem(file).lower() in bare
+    ]
     sizes = Counter(folder for folder, _ in images)
     images.sort(key=lambda image: -sizes[image[0]])
     return {stem(file).lower(): file for _, file in reversed(images)}
