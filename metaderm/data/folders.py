@@ -8,6 +8,7 @@ from metaderm.errors import MetadermError
 from metaderm.text import some
 
 READABLE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "heic", "heif"}
+READABLE_SUFFIXES |= {"dcm", "dicom"}
 # Pictures that cannot be read count as images too, so that they are reported and not passed over.
 IMAGE_SUFFIXES = READABLE_SUFFIXES | {
     "gif",
@@ -15,7 +16,6 @@ IMAGE_SUFFIXES = READABLE_SUFFIXES | {
     "jp2",
     "jxl",
     "psd",
-    "dcm",
     "dng",
     "cr2",
     "cr3",

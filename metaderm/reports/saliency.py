@@ -10,11 +10,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import ExifTags, Image
+from PIL import Image
 
 from metaderm.audits.explain.explanation import Explanation, Overlay
 from metaderm.audits.explain.saliency import METHODS
-from metaderm.data.images.reading import read_image, stored_size
+from metaderm.data.images.reading import read_image, shown_size
 from metaderm.progress import progress
 from metaderm.reports.charts import STYLE, save_picture
 from metaderm.store.outputs import write_output
@@ -27,23 +27,13 @@ BRIGHTEST = 99.5  # the percentile of a map that gets the full colour, since a g
 ROWS = 6  # of a sheet, before it gets a second column
 
 
-def _shown_size(path: str) -> tuple[int, int]:
-    """Width and height as a viewer shows them."""
-    size = stored_size(path)
-    with Image.open(path) as image:
-        if image.format == "TIFF":  # which turns itself upright as it loads
-            image.load()
-            size = image.size
-        return size[::-1] if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else size
-
-
 def photograph(overlay: Overlay) -> tuple[np.ndarray, float]:
     """Its pixels, which may be squeezed, and its true height over its true width."""
     if not isinstance(overlay.origin, str):
         return np.asarray(Image.fromarray(overlay.origin).convert("RGB")), np.divide(
             *overlay.origin.shape[:2]
         )
-    width, height = _shown_size(overlay.origin)
+    width, height = shown_size(overlay.origin)
     cut = 2 * overlay.border * min(width, height)
     return read_image(overlay.origin, SIDE, overlay.border), (height - cut) / (width - cut)
 

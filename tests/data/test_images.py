@@ -46,6 +46,30 @@ def test_exif_orientation(tmp_path, suffix, orientation):
     assert np.abs(quadrants(tmp_path / f"a.{suffix}") - expected).max() <= 4
 
 
+def exif_block(*entries):
+    """Each entry is a tag, a type, a count, and a value or an offset."""
+    fields = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + fields + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    ("exif", "turns"),
+    [
+        (b"Exif\0\0not a header", 0),
+        (b"Exif\0\0II*\0", 0),
+        (exif_block((0x112, 3, 1, 6))[:-9], 0),
+        (exif_block((0x112, 3, 9, 2**31)), 0),
+        (exif_block((0x112, 3, 1, 6), (0x11A, 1, 1, 72), (0x128, 3, 1, 2)), -1),
+    ],
+)
+def test_broken_exif_leaves_the_picture_readable(tmp_path, suffix, exif, turns):
+    PICTURE.save(path := tmp_path / f"a.{suffix}", exif=exif, quality=95)
+    assert np.abs(quadrants(path) - np.rot90(QUADRANTS, turns)).max() <= 4
+    assert images.shown_size(path) == ((240, 400) if turns else (400, 240))
+
+
 def test_heic_is_turned_once(tmp_path):
     heif = pytest.importorskip("pillow_heif")
     heif.register_heif_opener()

@@ -49,7 +49,7 @@ def in_formats_of(pictures: Pictures, donors: Pictures, side: int) -> np.ndarray
         whole = pictures.read(row, min(MAX_SIDE, max(_size(pictures.origins[row]))))
         image = Image.fromarray(whole).resize((width, height), Image.Resampling.LANCZOS)
         image.save(file := io.BytesIO(), **_encoding(donor))
-        return read_image(file, side)  # type: ignore[arg-type]
+        return read_image(file, side)
 
     return np.stack([swapped(row) for row in range(len(pictures.origins))])
 

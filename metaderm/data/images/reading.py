@@ -7,13 +7,16 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from metaderm.data.images.dicom import UnsupportedDicom, is_dicom, open_dicom
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
 from metaderm.text import counted, printable
@@ -21,8 +24,10 @@ from metaderm.text import counted, printable
 MAX_PIXELS = 120_000_000
 MAX_THREADS = 8  # each may hold a whole photograph
 BATCH = 256
+EXIF_REACH = 1 << 17  # bytes at the start of a JPEG
 LISTED_PROBLEMS = 50
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError, struct.error)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,6 +40,8 @@ _UPRIGHT = {
 
 # MAX_PIXELS is the limit here, and it is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# These are about damaged EXIF and other tags, which the picture does not need.
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
 class ImageError(MetadermError):
@@ -51,7 +58,7 @@ def bad_images(problems: Sequence[str], advice: str = "") -> MetadermError:
     )
 
 
-def read_image(path: str | Path, size: int, border: float = 0) -> np.ndarray:
+def read_image(path: str | Path | BinaryIO, size: int, border: float = 0) -> np.ndarray:
     """The image as sRGB, uint8 [size, size, 3]. Cuts off `border`, a share of the short side."""
 
     def decode(image: Image.Image) -> Image.Image:
@@ -128,8 +135,17 @@ def read_batches(
 
 def stored_size(path: str | Path) -> tuple[int, int]:
     """Width and height from the header of a readable image."""
-    with Image.open(path, formats=_formats()) as image:
+    with _open(path) as image:
         return image.size
+
+
+def shown_size(path: str | Path) -> tuple[int, int]:
+    """Width and height of a readable image, as a viewer shows it."""
+    with _open(path) as image:
+        if image.format == "TIFF":  # which turns itself upright as it loads
+            image.load()
+        turn = _turn(image)
+        return (image if turn is None else Image.new("1", image.size).transpose(turn)).size
 
 
 def squeeze(
@@ -155,31 +171,51 @@ def _formats() -> tuple[str, ...]:
     return (*formats, "HEIF")
 
 
-def _read(path: str | Path, decode: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+def _open(path: str | Path | BinaryIO) -> Image.Image:
+    if not isinstance(path, str | Path):
+        return Image.open(path, formats=_formats())
+    if is_dicom(path):
+        return open_dicom(path, MAX_PIXELS)
     try:
-        with Image.open(path, formats=_formats()) as image:
+        return Image.open(path, formats=_formats())
+    except UnidentifiedImageError:
+        # Pillow reads a JPEG's resolution from its EXIF, and some damage there makes it give up the file.
+        with Path(path).open("rb") as file:
+            before, marker, after = file.read(EXIF_REACH).partition(b"Exif\0\0")
+            if not marker:
+                raise
+            image = Image.open(
+                io.BytesIO(before + bytes(len(marker)) + after + file.read()), formats=["JPEG"]
+            )
+        image.info["exif"] = after
+        return image
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """What makes the image upright. As in a viewer, EXIF that cannot be read says nothing."""
+    with suppress(*_DAMAGE):
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _read(path: str | Path | BinaryIO, decode: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+    try:
+        with _open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             small = decode(image)
             # A square can be turned after it is squeezed, which costs nothing.
-            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            turn = _turn(image)
             return np.asarray(small if turn is None else small.transpose(turn))
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        EOFError,
-        RuntimeError,
-        TypeError,
-        struct.error,
-        Image.DecompressionBombError,
-    ) as error:
-        raise ImageError(f"{path}: {_cause(Path(path), error)}") from error
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
+        raise ImageError(f"{path}: {_cause(Path(str(path)), error)}") from error
 
 
 def _cause(path: Path, error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
+    if isinstance(error, UnsupportedDicom):
+        return str(error)
     if isinstance(error, FileNotFoundError):
         return "a broken link" if path.is_symlink() else "the file is missing"
     if isinstance(error, OSError) and error.strerror:
@@ -190,7 +226,7 @@ def _cause(path: Path, error: Exception) -> str:
         return "the file is empty"
     if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _formats():
         return "HEIC needs the heic extra: pip install pillow-heif"
-    return "damaged, or in an unsupported format (JPEG, PNG, TIFF, BMP, WebP and HEIC are read)"
+    return "damaged, or in an unsupported format (JPEG, PNG, TIFF, BMP, WebP, HEIC and DICOM are read)"
 
 
 def _opaque(image: Image.Image, background: str = "white") -> Image.Image:
