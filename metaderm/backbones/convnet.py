@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from metaderm.backbones.base import Backbone, Readout
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
+from metaderm.backbones.readout import squared_deviations
 from metaderm.config.bounds import Share, Widths
 
 VECTOR_WIDTH = 8
@@ -17,9 +18,6 @@ VECTOR_WIDTH = 8
 
 def halve(maps: Tensor) -> Tensor:
     """2x2 max-pooling. An odd side gets windows of 3: dropping its last row would break the symmetry."""
-    if maps.shape[-2] % 2 == maps.shape[-1] % 2 == 0 and not torch.is_grad_enabled():
-        rows = torch.maximum(maps[..., ::2, :], maps[..., 1::2, :])  # max_pool2d would also write indices
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
     window = [min(side, 2 + side % 2) for side in maps.shape[-2:]]
     return F.max_pool2d(maps, window, stride=2)
 
@@ -40,8 +38,8 @@ class FieldNorm(nn.BatchNorm2d):
         order, mean, variance = values.shape[1] // self.num_features, self.running_mean, self.running_var
         if self.training:
             values, count = values.float(), len(values) * order
-            mean = values.mean(0).view(order, -1).mean(0)
-            variance = ((values * values).mean(0).view(order, -1).mean(0) - mean * mean).clamp(min=0)
+            mean = values.sum(0).view(order, -1).sum(0) / count
+            variance = squared_deviations(values, mean.repeat(order)).sum(0).view(order, -1).sum(0) / count
             self.running_mean += self.momentum * (mean.detach() - self.running_mean)
             self.running_var += self.momentum * (
                 variance.detach() * count / max(count - 1, 1) - self.running_var

@@ -5,7 +5,6 @@ channel g * F + f. Maps are kept channels-last, where the CPU kernels are fastes
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,26 +31,6 @@ def _sources(order: int, in_order: int) -> Tensor:
     return torch.stack(rows)
 
 
-class _Expand(torch.autograd.Function):
-    """Gather each row `order` times. The gradient is a gather too, which is far faster than a scatter."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(rows: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
-        return rows.index_select(0, index)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.rows = len(inputs[0])
-        ctx.save_for_backward(inputs[2])
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        (inverse,) = ctx.saved_tensors
-        return gradient.index_select(0, inverse).unflatten(0, (-1, ctx.rows)).sum(0), None, None
-
-
 class GroupConv(nn.Module):
     """A 3x3 convolution over the trivial group (`order` 1), p4 (4) or p4m (8).
 
@@ -60,7 +39,6 @@ class GroupConv(nn.Module):
     """
 
     index: Tensor
-    inverse: Tensor
 
     def __init__(
         self, in_fields: int, out_fields: int, order: int, in_order: int, filter_mean: float = 1
@@ -70,16 +48,13 @@ class GroupConv(nn.Module):
         self.weight = nn.Parameter(torch.empty(out_fields, 3, 3, in_order, in_fields))
         nn.init.normal_(self.weight, std=math.sqrt(1 / (9 * in_order * in_fields)))
         starts = torch.arange(out_fields).view(1, -1, 1) * 9 * in_order
-        index = (starts + _sources(order, in_order)[:, None]).flatten(1)
-        inverse = index.argsort(1) + torch.arange(order)[:, None] * index.shape[1]
+        index = starts + _sources(order, in_order)[:, None]
         self.register_buffer("index", index.flatten(), persistent=False)
-        self.register_buffer("inverse", inverse.flatten(), persistent=False)
 
     def filters(self) -> Tensor:
         """[G * out_fields, in_order * in_fields, 3, 3], channels-last."""
-        rows = (self.weight - (1 - self.filter_mean) * self.weight.mean((1, 2), keepdim=True)).flatten(0, 3)
-        if self.order > 1:
-            rows = _Expand.apply(rows, self.index, self.inverse)
+        weight = self.weight.sub(self.weight.sum((1, 2), keepdim=True), alpha=(1 - self.filter_mean) / 9)
+        rows = weight.flatten(0, 3).index_select(0, self.index)
         return rows.view(self.order * len(self.weight), 3, 3, -1).permute(0, 3, 1, 2)
 
     def forward(self, maps: Tensor) -> Tensor:

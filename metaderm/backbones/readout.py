@@ -10,6 +10,16 @@ CENTRE_WIDTH = 0.4  # of the Gaussian window, in half sides
 LEAST_VARIANCE = 1e-5  # keeps a deviation's gradient finite
 
 
+def squared_deviations(values: Tensor, mean: Tensor) -> Tensor:
+    """The terms of a variance. Their sum's gradient by the mean is zero, so none is computed.
+
+    Args:
+        values: of any shape.
+        mean: their mean, in a shape that broadcasts to theirs.
+    """
+    return F.mse_loss(values, mean.detach().expand_as(values), reduction="none")
+
+
 @lru_cache(maxsize=64)
 @torch.inference_mode(False)
 def _windows(height: int, width: int, device: torch.device) -> Tensor:
@@ -26,10 +36,10 @@ def _means(maps: Tensor, order: int, windows: int = 1) -> Tensor:
 
 
 def _statistics(maps: Tensor, order: int) -> Tensor:
-    with torch.autocast(maps.device.type, enabled=False):  # a variance is a small difference of large numbers
-        means, squares = _means(maps.float(), order, 2), _means(maps.float().square(), order)
-    deviations = ((squares - means[:, :1].square()).clamp(min=0) + LEAST_VARIANCE).sqrt()
-    return torch.cat([means, deviations], 1).flatten(1)
+    """[B, 3, fields]: the means under both windows, and the deviation under the central one."""
+    means = _means(maps, order, 2)
+    variances = _means(squared_deviations(maps, means[:, 0].repeat(1, order)[..., None, None]), order)
+    return torch.cat([means, (variances + LEAST_VARIANCE).sqrt()], 1)
 
 
 def read_out(readout: str, images: Tensor, layers: list[Tensor], order: int) -> Tensor:
@@ -38,12 +48,21 @@ def read_out(readout: str, images: Tensor, layers: list[Tensor], order: int) -> 
     `layers` joins the colours and every layer, averaged under the central window, because training on a few
     head classes makes the last layer forget what separates others. `unit-layers` gives each part length 1.
     `statistics` adds each part's mean over the whole image, and its deviation under the window.
+
+    Args:
+        readout: one of the names above.
+        images: [B, 3, H, W], in 0..1.
+        layers: maps [B, order * fields, H, W] and vectors [B, D], shallowest first.
+        order: the orientations in each field of the maps.
+
+    Returns:
+        [B, width], in float32 whatever the layers' precision.
     """
-    if readout == "last":
-        return (
-            layers[-1] if layers[-1].ndim == 2 else layers[-1].mean((2, 3)).unflatten(1, (order, -1)).mean(1)
-        )
-    pooled = _statistics if readout == "statistics" else _means
-    parts = [pooled(images, 1), *(layer if layer.ndim == 2 else pooled(layer, order) for layer in layers)]
-    parts = [part.flatten(1) for part in parts]
-    return torch.cat([F.normalize(part) for part in parts] if readout == "unit-layers" else parts, 1)
+    with torch.autocast(images.device.type, enabled=False):
+        if readout == "last":
+            last = layers[-1].float()
+            return last if last.ndim == 2 else last.mean((2, 3)).unflatten(1, (order, -1)).mean(1)
+        pooled = _statistics if readout == "statistics" else _means
+        parts = [layer.float() if layer.ndim == 2 else pooled(layer.float(), order) for layer in layers]
+        parts = [part.flatten(1) for part in (pooled(images, 1), *parts)]
+        return torch.cat([F.normalize(part) for part in parts] if readout == "unit-layers" else parts, 1)

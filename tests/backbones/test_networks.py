@@ -136,5 +136,5 @@ def test_field_norm_is_batch_norm_over_orientations_too(fields):
         actual = ours.train(training)(maps.flatten(1, 2))
         expected = reference.train(training)(maps.transpose(1, 2)).transpose(1, 2).flatten(1, 2)
         torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-4)
-        gradients = (torch.autograd.grad(own.sin().sum(), maps)[0] for own in (actual, expected))
+        gradients = (torch.autograd.grad(out.sin().sum(), maps)[0] for out in (actual, expected))
         torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from metaderm.backbones import winograd
 
 
-@pytest.mark.parametrize("shape", [(13, 8, 8), (2, 21, 30), (1, 70, 67)])
+@pytest.mark.parametrize("shape", [(13, 8, 8), (2, 21, 30), (1, 70, 67), (300, 4, 4)])
 def test_values_and_gradients_match_a_direct_convolution(shape):
     torch.manual_seed(0)
     maps = torch.randn(shape[0], 64, *shape[1:], requires_grad=True)
@@ -13,7 +13,7 @@ def test_values_and_gradients_match_a_direct_convolution(shape):
     fast, direct = winograd.convolve(maps, filters), F.conv2d(maps, filters, padding=1)
     assert "Winograd" in fast.grad_fn.name()
     upstream = torch.randn_like(direct)
-    ours, expected = ((own, *torch.autograd.grad(own, [maps, filters], upstream)) for own in (fast, direct))
+    ours, expected = ((out, *torch.autograd.grad(out, [maps, filters], upstream)) for out in (fast, direct))
     for actual, wanted in zip(ours, expected, strict=True):
         assert (actual - wanted).abs().max() < 1e-4 * wanted.std()
     with torch.no_grad():
