@@ -64,6 +64,14 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(cores)
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generator, and leave the caller's as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
 def plan_compute(device: str, precision: str = "auto") -> Compute:
     """Settle the precision for a device, which may be on another machine."""
     if precision not in PRECISIONS:

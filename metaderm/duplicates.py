@@ -68,7 +68,7 @@ def find_duplicates(
             f"The search for duplicates takes 2 to {MAX_IMAGES:,} images, not {len(dataset):,}."
         )
     if features is None:
-        from metaderm.runs.embed import embed_dataset
+        from metaderm.backbones.embed import embed_dataset
 
         features = embed_dataset(dataset, backbone, device, size=size)
     if features.ndim != 2 or len(features) != len(dataset) or not np.isfinite(features).all():

@@ -60,7 +60,7 @@ if __name__ == "__main__":
         import torch._dynamo  # noqa: F401 - an optimiser's first step imports it: better once than in each task
         from submitit.core.submission import process_job
 
-        import metaderm.runs.executors  # noqa: F401
+        import metaderm.runs.executors.dispatch  # noqa: F401
         from metaderm.training import loop
 
         running = {start(folder, name): name for name in names}

@@ -22,8 +22,8 @@ import torch
 from PIL import Image
 
 import metaderm
-from metaderm.classifiers.checklist.seven_point import CRITERIA
 from metaderm.config.settings import single
+from metaderm.models.checklist.seven_point import CRITERIA
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 TINY = "--set size=16 --set steps=2"
@@ -207,7 +207,7 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("FAKE_QUEUE", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr("metaderm.runs.executors.POLL_SECONDS", 0.2)
+    monkeypatch.setattr("metaderm.runs.executors.cluster.POLL_SECONDS", 0.2)
 
 
 def test_every_script_has_a_run():

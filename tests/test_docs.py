@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from metaderm.config.settings import flatten
-from metaderm.runs.method import resolve_method
+from metaderm.learners.method import resolve_method
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,4 +21,4 @@ def test_links_lead_somewhere(page):
 )
 def test_every_setting_is_documented(learner):
     text, method = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), resolve_method(learner)
-    assert [name for name in method.settings | flatten(method.budget) if name not in text] == []
+    assert [name for name in method.settings | flatten(method.run_settings) if name not in text] == []

@@ -18,10 +18,10 @@ from PIL import Image
 
 from metaderm import MetadermError
 from metaderm.audits.robustness.audit import Robustness
-from metaderm.classifiers.taxonomy.recipe import TaxonomyTraining
 from metaderm.config.settings import configure, flatten
 from metaderm.learners.catalog import LEARNERS
-from metaderm.runs.method import resolve_method
+from metaderm.learners.method import resolve_method
+from metaderm.models.taxonomy.recipe import TaxonomyTraining
 
 ROOT = Path(__file__).parents[1]
 TINY = "--set size=16 --set filters=[2] --set steps=2"
@@ -259,7 +259,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(make):
 def test_a_network_too_large_for_memory_is_one_message(metaderm, monkeypatch):
 
     monkeypatch.setattr(
-        "metaderm.classifiers.taxonomy.model.train", lambda *_: torch.empty(1 << 60, dtype=torch.uint8)
+        "metaderm.models.taxonomy.model.train", lambda *_: torch.empty(1 << 60, dtype=torch.uint8)
     )
     words = f"train taxonomy --dataset custom --data data --preset quick {TINY}".split()
     assert metaderm(*words).startswith("Error: out of memory")

@@ -14,8 +14,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
-from metaderm.classifiers.checklist.seven_point import CRITERIA
-from metaderm.runs.lookup import find_run
+from metaderm.models.checklist.seven_point import CRITERIA
+from metaderm.results.lookup import temperatures
+from metaderm.results.record import read_record
 from metaderm.scoring.calibration import best_temperature
 from metaderm.store.cache import cache_usage
 from metaderm.store.weights import load_weights, save_weights
@@ -139,9 +140,9 @@ def test_another_datasets_validation_run_calibrates_nothing(run, stripes):
     (ours,) = run()
     (path,) = Path("runs/records").glob(f"*{ours.key[:12]}.json")
     run(stripes(seed=1), split="validation")  # the same name, classes and sizes
-    assert find_run(path).temperatures == {}
+    assert temperatures(read_record(path)) == {}
     (validation,) = run(split="validation")
-    assert find_run(path).temperatures == {2: validation.temperature}
+    assert temperatures(read_record(path)) == {2: validation.temperature}
 
 
 def test_the_temperature_of_overconfident_probabilities_is_recovered():

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 import metaderm
+from metaderm.backbones.embed import embed_dataset
+from metaderm.backbones.resolve import resolve_backbone
 from metaderm.learners.best import Best
 from metaderm.reports.tables import aligned
-from metaderm.runs.embed import embed_dataset, new_encoder
-from metaderm.runs.method import resolve_body
 
 PER_CLASS = {"isic2018": 80, "fitzpatrick17k": 28}
 # Parts of the `unit-layers` embedding: colour, three maps of each network, then their outputs.
@@ -50,7 +50,7 @@ def head_sample(name: str, folder: str) -> metaderm.Dataset:
 
 def part_edges(size: int) -> np.ndarray:
     """Where each part's columns begin. A network's output is as wide as its deepest map."""
-    encoder = new_encoder(resolve_body(Best.backbone, [Best.defaults["timm"], {"size": size}]))
+    encoder = resolve_backbone(Best.backbone, [Best.defaults["timm"], {"size": size}]).encoder()
     widths = [maps.shape[1] for maps in encoder.layers(torch.zeros(1, 3, size, size))[:-1]]
     return np.cumsum([0, 3, *widths, widths[2], widths[5]])
 

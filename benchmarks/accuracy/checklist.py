@@ -17,21 +17,22 @@ import torch.nn.functional as F
 from scipy import stats
 
 from metaderm import Dataset, train_checklist
-from metaderm.classifiers.checklist.network import GatedNetwork
-from metaderm.classifiers.checklist.recipe import focal_loss
-from metaderm.classifiers.checklist.seven_point import CRITERIA, seven_point_score
-from metaderm.classifiers.checklist.tasks import choose_tasks
 from metaderm.config.settings import single
 from metaderm.data.tables.files import read_table
+from metaderm.models.checklist.columns import choose_columns
+from metaderm.models.checklist.network import gated_network
+from metaderm.models.checklist.recipe import focal_loss
+from metaderm.models.checklist.seven_point import CRITERIA, seven_point_score
 from metaderm.results.exhibits import HeatMap
-from metaderm.runs.allocator import keep_freed_memory
+from metaderm.runs.executors.allocator import keep_freed_memory
+from metaderm.training.network import Network
 
 CLASSES = [5, *(len(own.classes) for own in CRITERIA.values())]
 
 
-def looped(network: GatedNetwork, images: torch.Tensor, gate_weights: bool) -> torch.Tensor:
+def looped(network: Network, images: torch.Tensor, gate_weights: bool) -> torch.Tensor:
     """The same logits, one task at a time. The paper gates the features; gating the weights is faster."""
-    encoder, count = network.encoder, len(CLASSES)
+    encoder, count = network.encoder.network, len(CLASSES)
     maps = [encoder.standardized(images)] * count
     for conv, reading in zip(encoder.convs, encoder.readings, strict=True):
         norm, features = reading.norm, []
@@ -45,14 +46,14 @@ def looped(network: GatedNetwork, images: torch.Tensor, gate_weights: bool) -> t
             F.conv2d(*((shared, gate * weight) if gate_weights else (gate * shared, weight)), bias).relu_()
             for gate, weight, bias in zip(gates, weights, biases, strict=True)
         ]
-    return network.heads(torch.cat([own.mean((2, 3)) for own in maps], 1))
+    return network.classifier(torch.cat([own.mean((2, 3)) for own in maps], 1))
 
 
 def speed(sizes: list[int], repeats: int) -> None:
     """Forward, loss and backward on Derm7pt's 8 tasks and a batch of 144, the three ways taking turns."""
     keep_freed_memory()
     torch.manual_seed(0)
-    network = GatedNetwork(CLASSES, dropout=0)
+    network = gated_network(CLASSES, 64, dropout=0)
     targets = torch.stack([torch.randint(own, (6 * sum(CLASSES),)) for own in CLASSES], 1)
     ways = {
         "grouped": network,
@@ -78,7 +79,7 @@ def speed(sizes: list[int], repeats: int) -> None:
 def rule(path: Path) -> None:
     meta = read_table(path, ("diagnosis", "derm", "seven_point_score", *CRITERIA))
     table = meta.rename(columns={"diagnosis": "label", "derm": "image"})
-    diagnosis, *criteria = choose_tasks(Dataset("derm7pt", table, (), (), ""), None, "")
+    diagnosis, *criteria = choose_columns(Dataset("derm7pt", table, (), (), ""), None, "")
     scores = seven_point_score({task.name: task.targets(table) for task in criteria})
     right = scores == meta["seven_point_score"].astype(int)
     print(f"The rule gives seven_point_score on {right.sum():,} of {len(meta):,} rows.")

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 import metaderm
-from metaderm.classifiers.files import held_out_path
-from metaderm.classifiers.folds import components
-from metaderm.classifiers.taxonomy.tree import taxonomy_for
 from metaderm.config.settings import single
+from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.reports.tables import as_text
 from metaderm.results.exhibits import Table, Value
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
+from metaderm.store.layout import predictions_path
+from metaderm.studies.folds import components
 
 FINE = {"max_class_size": 200}
 
@@ -26,7 +26,7 @@ FINE = {"max_class_size": 200}
 def answers(dataset, out, depth, settings):
     """The true and the predicted class of each image at this depth, as numbers."""
     study, tree = metaderm.train_taxonomy(dataset, settings=settings, out=out), taxonomy_for(dataset)
-    table = pd.read_csv(held_out_path(out, study.name))
+    table = pd.read_csv(predictions_path(study.path))
     above = {node: tree.ancestor(node, depth) for node in table["class"].unique()}
     summed = table.assign(node=table["class"].map(above)).pivot_table("probability", "image", "node", "sum")
     true = summed.columns.get_indexer([tree.ancestor(label, depth) for label in dataset.table["label"]])

@@ -15,12 +15,12 @@ import torch
 
 import metaderm
 from metaderm.backbones.encoder import as_images
+from metaderm.compute import Compute
 from metaderm.episodes.protocols import pools
+from metaderm.learners.task import Task
 from metaderm.progress import progress
 from metaderm.reports.tables import as_text
 from metaderm.results.exhibits import Table, Value
-from metaderm.results.record import model_path
-from metaderm.runs.saved import from_file
 from metaderm.scoring.intervals import uncertainty
 from metaderm.training.adapt import Adaptation, norm_layers, run
 
@@ -70,20 +70,18 @@ def unbalanced_accuracy(records):
     return Table(title="Unbalanced accuracy (mean of all cells and seeds)", columns=columns, rows=rows)
 
 
-def leaks(dataset, record, out, count):
+def leaks(dataset, record, count):
     """[episodes, variants] plain accuracies."""
-    saved = from_file(model_path(out, record.models[0]), None, None, "cpu")
+    model = record.open_model(device="cpu")
+    model.learner = replace(model.learner, adaptation=AUTHORS)
     episodes = metaderm.sample_episodes(dataset, record.sampling, count)
     parts = pools(dataset, episodes.tested, episodes.names, record.protocol, record.episode_seed)[0]
-    pixels, learner = (
-        dataset.pixels(saved.method.backbone.size),
-        replace(saved.method.learner, adaptation=AUTHORS),
-    )
+    pixels = dataset.pixels(model.encoder.backbone.size)
 
     def episode(number):
         rng, network, real = (
             np.random.default_rng(number),
-            saved.prepared.classifier(2),
+            model.network(2),
             episodes.query[number] >= 0,
         )
         support, query = (
@@ -98,7 +96,7 @@ def leaks(dataset, record, out, count):
         scores = []
         for rows in (support, redrawn):
             labels = torch.arange(len(rows)) % 2
-            state = learner.fit(network, as_images(pixels[rows])[None], labels, saved.prepared.moments(2))
+            state = model.adapt(Task(as_images(pixels[rows])[None], labels, query, 2), network)
             for from_queries in (False, True):
                 for layer in norm_layers(network).values():
                     layer.train(from_queries)
@@ -109,7 +107,7 @@ def leaks(dataset, record, out, count):
         bar.update()
         return scores
 
-    with saved.embedder.compute.workers(count) as spread, progress(f"{record.shots}-shot", count) as bar:
+    with Compute().workers(count) as spread, progress(f"{record.shots}-shot", count) as bar:
         return np.array(list(spread(episode, range(count))))
 
 

@@ -22,14 +22,14 @@ from metaderm.audits.ood.cases import make_case
 from metaderm.audits.ood.odin import Probe
 from metaderm.audits.ood.subset_scan import Background, scan_images
 from metaderm.audits.subject import FewShotSubject, WholeSubject, open_subject
+from metaderm.backbones.embed import embeddings as dataset_embeddings
+from metaderm.backbones.embed import pixel_features
 from metaderm.backbones.encoder import as_images
 from metaderm.data.images.plain_frames import plain_shares
 from metaderm.data.images.reading import squeeze
-from metaderm.predict.few_shot import FewShot, applied
+from metaderm.episodes.balanced import reference_rows
 from metaderm.predict.unlike import Reference, nearest_distances
-from metaderm.predict.whole import Whole
 from metaderm.reports.tables import aligned
-from metaderm.runs.prepare import reference_rows
 
 BLANKS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (224, 172, 150), (110, 70, 50))
 SHOTS, QUERIES = (1, 5, 10, 25), 10
@@ -56,8 +56,8 @@ def few_shot_trials(subject: FewShotSubject, most: int, draws: int) -> Iterator[
     """Support sets of two tail classes, with queries from those classes' other groups."""
     dataset, rows, rng = subject.dataset, subject.episodes.folds[0].test, np.random.default_rng(0)
     rows = reference_rows(dataset, rows, most)
-    embeddings = subject.saved.embedder.embeddings(dataset, rows)
-    pixels = thumbnails(dataset.pixels(subject.saved.method.backbone.size, rows)[:])
+    embeddings = dataset_embeddings(subject.model.encoder, dataset, rows)
+    pixels = thumbnails(dataset.pixels(subject.method.backbone.size, rows)[:])
     table = dataset.table.iloc[rows].reset_index(drop=True)
     for shots in SHOTS:
         trials = []
@@ -77,8 +77,9 @@ def few_shot_trials(subject: FewShotSubject, most: int, draws: int) -> Iterator[
 
 def whole_trials(subject: WholeSubject) -> Iterator[tuple[str, list[tuple]]]:
     """The first fold's model on its held-out images: all of them, and each class with the same weight."""
-    classifier, rows = subject.classifier, subject.test_rows
-    reference, embeddings = Whole(classifier).reference, classifier.embeddings(subject.dataset, rows)
+    classifier, rows = subject.model, subject.test_rows
+    reference = Reference(classifier.reference, classifier.reference_groups.numpy(), classifier.info.plain)
+    embeddings = dataset_embeddings(classifier.encoder, subject.dataset, rows)
     pixels = thumbnails(subject.dataset.pixels(classifier.size, rows)[:])
     labels = subject.dataset.table["label"].to_numpy()[rows]
     yield f"{len(rows):,} held-out images", [(reference, pixels, embeddings)]
@@ -92,11 +93,9 @@ def flags(
     subject: FewShotSubject | WholeSubject, file: str, count: int, most: int, draws: int
 ) -> list[list[str]]:
     few_shot = isinstance(subject, FewShotSubject)
-    own = FewShot(subject.saved) if few_shot else Whole(subject.classifier)
-    strangers = [x_rays(file, "test", count, own.size), blanks(own.size)]
-    strangers = [
-        (thumbnails(pixels), applied(own.encoder, pixels, own.compute).cpu()) for pixels in strangers
-    ]
+    encoder = subject.model.encoder
+    strangers = [x_rays(file, "test", count, encoder.backbone.size), blanks(encoder.backbone.size)]
+    strangers = [(thumbnails(pixels), pixel_features(encoder, pixels)["embeddings"]) for pixels in strangers]
     lines = [
         ["", "false alarms", f"{count} X-rays", "by distance alone", "blank frames", "by distance alone"]
     ]
@@ -114,17 +113,20 @@ def flags(
 
 
 def threshold(subject: FewShotSubject, file: str, count: int) -> list[list[str]]:
-    own, rows = FewShot(subject.saved), reference_rows(subject.dataset, subject.episodes.folds[0].train, 120)
-    head = subject.saved.embedder.embeddings(subject.dataset, rows)
-    strangers = applied(own.encoder, x_rays(file, "train", count, own.size), own.compute).cpu()
+    encoder, rows = (
+        subject.model.encoder,
+        reference_rows(subject.dataset, subject.episodes.folds[0].train, 120),
+    )
+    head = dataset_embeddings(encoder, subject.dataset, rows)
+    strangers = pixel_features(encoder, x_rays(file, "train", count, encoder.backbone.size))["embeddings"]
     return [["the nearest X-ray to a head image", f"{nearest_distances(strangers, head).min():.3f}"]]
 
 
 def speed(subject: FewShotSubject | WholeSubject) -> list[list[str]]:
     """The background's values do not change the work, so random ones stand for them."""
     case = make_case(subject, (), None, 10, 10, 0)
-    image = as_images(case.inliers.pixels(case.model.size)[:1], case.compute.device)
-    layers = Probe(case.model, case.known, case.compute).clean(image).layers.values()
+    image = as_images(case.inliers.pixels(case.model.size)[:1], subject.compute.device)
+    layers = Probe(case.model, case.known).clean(image).layers.values()
     known = [Background(torch.randn(OodSettings.background, own.shape[1]) * own.std()) for own in layers]
 
     def scan() -> None:

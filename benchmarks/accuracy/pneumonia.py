@@ -15,15 +15,15 @@ import metaderm
 from metaderm.audits.robustness.audit import SUMMARY
 from metaderm.audits.robustness.grids import whole_grid
 from metaderm.audits.robustness.perturbations import Severities, perturbed
-from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
-from metaderm.classifiers.taxonomy.recipe import PLAIN_NETWORKS, WHOLE_NETWORK, TaxonomyTraining
-from metaderm.classifiers.taxonomy.tree import taxonomy_for
+from metaderm.backbones.resolve import resolve_backbone
 from metaderm.compute import local_compute
 from metaderm.config.settings import configure
+from metaderm.models.taxonomy.model import TaxonomyModel
+from metaderm.models.taxonomy.recipe import PLAIN_NETWORKS, WHOLE_NETWORK, TaxonomyTraining
+from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.progress import note
 from metaderm.reports.tables import as_text
 from metaderm.results.exhibits import Table, Value
-from metaderm.runs.method import resolve_body
 from metaderm.scoring.intervals import uncertainty
 
 NETWORKS = [
@@ -47,13 +47,14 @@ def grids(dataset, backbone, filters, steps):
     settings = (
         WHOLE_NETWORK | UNAUGMENTED | {"size": 28, "filters": filters, "steps": steps, "tasks": 1, "lr": 0.01}
     )
-    body, recipe = resolve_body(backbone, [PLAIN_NETWORKS, settings]), configure(TaxonomyTraining(), settings)
-    design = TaxonomyClassifier(
-        {}, describe(body, recipe, taxonomy_for(dataset), dataset, 0), local_compute()
+    body, recipe = (
+        resolve_backbone(backbone, [PLAIN_NETWORKS, settings]),
+        configure(TaxonomyTraining(), settings),
     )
+    design = TaxonomyModel.design(body, recipe, taxonomy_for(dataset), dataset, 0).to(local_compute().device)
     train, test = (np.flatnonzero(dataset.table["part"] == part) for part in ("train", "test"))
     subject = SimpleNamespace(
-        dataset=dataset, classifier=design.refit(dataset, train), train_rows=train, test_rows=test
+        dataset=dataset, model=design.refit(dataset, train), train_rows=train, test_rows=test
     )
     for name, (kind, severity) in CASES.items():
         note(f"{backbone} {filters}: {name}")

@@ -23,7 +23,7 @@ from skimage.color import rgb2lab
 
 import metaderm
 from metaderm.audits.attributes import Bins
-from metaderm.audits.skin_tone.breakdown import LEVEL, accuracy_interval
+from metaderm.audits.skin_tone.breakdown import accuracy_interval
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.audits.skin_tone.distribution import agreement
 from metaderm.audits.skin_tone.gap import gap_p_value
@@ -34,6 +34,7 @@ from metaderm.data.images.pictures import Pictures
 from metaderm.progress import progress
 from metaderm.reports.tables import aligned, sections_text
 from metaderm.results.exhibits import Section
+from metaderm.scoring.paired import LEVEL
 
 PUBLISHED_MEDIAN, PUBLISHED_COUNTS = 43.6, (72, 1570, 5441, 2550, 343, 24, 5, 5)
 MASK_SIDE = 450  # the shorter side of ISIC's own masks
@@ -80,8 +81,8 @@ def scales(folder: str) -> None:
 
 
 def errors(folder: str, model: Path) -> None:
-    from metaderm.audits.skin_tone.segmenter import open_segmenter
     from metaderm.audits.skin_tone.train_segmenter import split_rows
+    from metaderm.audits.skin_tone.trained_outliner import open_segmenter
 
     dataset, segmenter = metaderm.load_dataset("isic2018", folder), open_segmenter(model)
     rows = split_rows(dataset, "test", segmenter.recipe.duplicates)[1]

@@ -11,16 +11,16 @@ import sys
 import numpy as np
 
 import metaderm
-from metaderm.classifiers.folds import components, deal_folds
-from metaderm.classifiers.taxonomy.model import TaxonomyClassifier, describe
-from metaderm.classifiers.taxonomy.recipe import PRESETS, TaxonomyTraining
-from metaderm.classifiers.taxonomy.tree import taxonomy_for
+from metaderm.backbones.resolve import resolve_backbone
 from metaderm.compute import local_compute
-from metaderm.config.settings import configure, single
-from metaderm.runs.method import resolve_body
+from metaderm.config.settings import configure, preset_settings, single
+from metaderm.models.taxonomy.model import TaxonomyModel
+from metaderm.models.taxonomy.recipe import TaxonomyTraining
+from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.scoring.bootstrap import area_under_curve, class_scores, confusion
+from metaderm.studies.folds import components, deal_folds
 
-PRESET = PRESETS["standard"]
+PRESET = preset_settings("standard", "taxonomy")
 CANDIDATES = [
     "",
     "weight_decay=0.5 steps=1500",
@@ -35,18 +35,18 @@ def scorer(name):
     whole = metaderm.load_dataset(name)
     folds = deal_folds(whole.table["label"].to_numpy(), components(whole, "reshots"), PRESET["folds"], 0)
     rows = np.flatnonzero(whole.table["label"].isin(whole.head) & (folds > 0))
-    dataset, folds, body = whole.take(rows), folds[rows], resolve_body(PRESET["backbone"], [PRESET])
+    dataset, folds, body = whole.take(rows), folds[rows], resolve_backbone(PRESET["backbone"], [PRESET])
     tree = taxonomy_for(dataset)
 
     def score(settings):
         """Balanced accuracy over the labels, and the AUC for malignancy."""
         recipe, found = configure(TaxonomyTraining(), settings | {"max_class_size": 1}), []
-        design = TaxonomyClassifier({}, describe(body, recipe, tree, dataset, 0), local_compute(), body)
+        design = TaxonomyModel.design(body, recipe, tree, dataset, 0).to(local_compute().device)
         malignant = np.array([tree.is_malignant(node) for node in design.fine])
         for fold in (1, 2):
             model, held = design.refit(dataset, np.flatnonzero(folds != fold)), np.flatnonzero(folds == fold)
             fine, true = (
-                model.fine_probabilities(model.embeddings(dataset, held)),
+                model.fine_probabilities(model.read_rows(dataset, held)),
                 model.fine_targets(dataset),
             )
             recall = class_scores(confusion(true[held], fine.argmax(1), len(design.fine)))["recall"]

@@ -44,22 +44,22 @@ FAULTS = {
         "backbones",
     ),
     "a model's key without lr": (
-        "runs/method.py",
-        "code, keyed(recipe))",
-        "code, keyed(replace(recipe, lr=1)))",
+        "learners/method.py",
+        "code, keyed(recipe),",
+        "code, keyed(replace(recipe, lr=1)),",
         "runs/test_bench.py",
     ),
     "an embedding's key without the view": (
-        "runs/embed.py",
-        "content_key(kind, self.body",
-        "content_key(kind == 'maps', self.body",
+        "backbones/embed.py",
+        "content_key(kind, encoder.key",
+        "content_key(kind == 'maps', encoder.key",
         "runs/test_backbone_kinds.py",
     ),
     "a taxonomy model's key without its recipe": (
-        "classifiers/taxonomy/train.py",
+        "studies/taxonomy/train.py",
         "recipe.revision, keyed(recipe),",
         "recipe.revision,",
-        "classifiers/test_taxonomy.py",
+        "models/test_taxonomy.py",
     ),
 }
 

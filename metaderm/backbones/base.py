@@ -1,7 +1,7 @@
 """What a backbone is."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, NoReturn, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -17,21 +17,29 @@ Readout = Literal["last", "layers", "unit-layers", "statistics"]
 
 @dataclass(frozen=True)
 class Backbone:
-    """The settings of a network, and how to build it. A subclass's fields are its own settings."""
+    """The settings of a network, and how to build it. A subclass's fields are its own settings.
+
+    Args:
+        size: The side of the square that images are squeezed to.
+        readout: How the network's maps become one embedding.
+        views: Average over a half turn (2), the quarter turns (4), or those and their flips (8).
+        zooms: Average over central crops of these widths.
+        pretraining: The data behind the starting weights. Empty means that it is trained from scratch.
+        tune: Train a pretrained network too, instead of freezing it.
+    """
 
     revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
     order: ClassVar[int] = 1  # orientations in each field of the maps, which the readout pools over
     family: ClassVar[str] = ""  # a name under which presets reach several backbones
     trains_on_crops: ClassVar[bool] = False  # whether its network may get images smaller than `size`
+    reads_pixels: ClassVar[bool] = True
 
     size: Side = 64
     readout: Readout = "last"
-    views: Literal[1, 2, 4, 8] = 1  # average over a half turn, the quarter turns, or those and flips
-    zooms: Annotated[tuple[PositiveShare, ...], Field(min_length=1, max_length=8)] = (
-        1.0,
-    )  # average over central crops of these widths
-    pretraining: str = ""  # the data behind the starting weights; empty means from scratch
-    tune: bool = False  # train a pretrained network too, instead of freezing it
+    views: Literal[1, 2, 4, 8] = 1
+    zooms: Annotated[tuple[PositiveShare, ...], Field(min_length=1, max_length=8)] = (1.0,)
+    pretraining: str = ""
+    tune: bool = False
 
     @classmethod
     def named(cls, argument: str) -> Self:
@@ -52,6 +60,8 @@ class Backbone:
 
     def check_reads_pixels(self) -> None:
         """Refuse work on changed or new images, if it could not see them."""
+        if not self.reads_pixels:
+            raise MetadermError("This backbone looks embeddings up, so it cannot read images or give maps.")
 
     def unchecked_pretraining(self) -> str:
         """The part of its pretraining that `check_unseen` knows nothing of."""
@@ -84,6 +94,8 @@ class Backbone:
 class Lookup(Backbone):
     """Embeddings that need no network."""
 
+    reads_pixels: ClassVar[bool] = False
+
     @property
     def frozen(self) -> bool:
         return True
@@ -96,8 +108,5 @@ class Lookup(Backbone):
         """The column of the dataset's table that decides the embeddings, if one does."""
         return []
 
-    def check_reads_pixels(self) -> NoReturn:
-        raise MetadermError("This backbone looks embeddings up, so it cannot read images or give maps.")
-
     def network(self) -> nn.Module:
-        self.check_reads_pixels()
+        return nn.Identity()

@@ -1,4 +1,4 @@
-"""The built-in backbones, by name. `timm`, `table` and `trained` take an argument after a colon."""
+"""The built-in backbones, by name. Some take an argument after a colon."""
 
 _HOMES = {
     "plain": "convnet:Plain",
@@ -13,6 +13,5 @@ _HOMES = {
     "timm": "pretrained:Timm",
     "table": "table:EmbeddingTable",
 }
-BACKBONES = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}
-BACKBONES["trained"] = "metaderm.classifiers.backbone:Trained"
+BUILT_IN = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}
 FROM_FILES = ("table", "trained")

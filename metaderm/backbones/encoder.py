@@ -1,5 +1,7 @@
 """A backbone's network with its readout and views: images in, one embedding each out."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,11 @@ from metaderm.backbones.base import Backbone
 from metaderm.backbones.gconv import transform
 from metaderm.backbones.readout import read_out
 from metaderm.backbones.winograd import direct_convolutions
+from metaderm.errors import MetadermError
+
+# What a model may read of some images, by name: "embeddings" [..., D], the deepest "maps" [..., C, H, W],
+# lesion "masks" [..., size, size], or the "images" themselves [..., 3, size, size].
+Features = dict[str, Tensor]
 
 
 def as_images(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
@@ -27,12 +34,26 @@ def _zoom(images: Tensor, width: float) -> Tensor:
 
 
 class Encoder(nn.Module):
-    def __init__(self, backbone: Backbone, network: nn.Module) -> None:
+    """`key` names everything besides trained weights that decides the embedding of one view."""
+
+    anchor: Tensor
+
+    def __init__(self, backbone: Backbone, network: nn.Module, key: str = "") -> None:
         super().__init__()
-        self.backbone = backbone
-        self.network = network
+        self.backbone, self.network, self.key = backbone, network, key
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # a network may have no weights
+
+    @property
+    def device(self) -> torch.device:
+        return self.anchor.device
+
+    def learned(self) -> dict[str, Tensor]:
+        """What a model's file has to hold. A frozen network is named there, not copied."""
+        return {} if self.backbone.frozen else self.state_dict()
 
     def layers(self, images: Tensor) -> list[Tensor]:
+        """The network's maps [B, C, H, W] and vectors [B, D], shallowest first."""
+        self.backbone.check_reads_pixels()
         # Spelled with permutes, because vmap does not know memory formats.
         output = self.network(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         return [output] if isinstance(output, Tensor) else list(output)
@@ -50,19 +71,33 @@ class Encoder(nn.Module):
             return self.view(images)
         return torch.stack([self.view(images, *view) for view in self.backbone.all_views]).mean(0)
 
+    def features(self, images: Tensor, needs: Collection[str] = ()) -> Features:
+        """The embeddings, and the deepest maps of the upright images if `needs` names them."""
+        if "maps" not in needs:
+            return {"embeddings": self(images)}
+        backbone, layers = self.backbone, self.layers(images)
+        if not (maps := [layer for layer in layers if layer.ndim == 4]):
+            raise MetadermError("This backbone gives no feature maps. Try --set readout=layers.")
+        upright = self.training or backbone.all_views == [(1, 0)]
+        embeddings = read_out(backbone.readout, images, layers, backbone.order) if upright else self(images)
+        return {"embeddings": embeddings, "maps": maps[-1]}
+
+    def grey(self) -> Tensor:
+        """One image [1, 3, size, size], with which to find the shapes of the outputs."""
+        return torch.full((1, 3, self.backbone.size, self.backbone.size), 0.5, device=self.device)
+
     def probe(self) -> Tensor:
-        """The embedding of one grey image, which tells the width and leaves the statistics alone."""
-        device = next(self.parameters(), torch.empty(0)).device
-        training, side = self.training, self.backbone.size
+        """The embedding of a grey image, which tells the width and leaves the statistics alone."""
+        training = self.training
         with torch.no_grad():
-            embedding = self.eval().view(torch.full((1, 3, side, side), 0.5, device=device))
+            embedding = self.eval().view(self.grey())
         self.train(training)
         return embedding[0]
 
     def training_bytes(self, images: int) -> int:
         """About the memory that adapting one copy of the weights on this many images takes."""
         saved: list[int] = []
-        device, side = next(self.parameters()).device, self.backbone.size
+        device, side = self.device, self.backbone.size
 
         def count(tensor: Tensor) -> Tensor:
             saved.append(tensor.nbytes)

@@ -4,6 +4,8 @@ Images of one disease vary in lighting, skin and framing much as those of anothe
 head's within-class covariance turns those directions down, for classes that it has never seen.
 """
 
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -28,12 +30,12 @@ class Space(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("matrix", torch.eye(width if features == "whitened" else 0))
 
-    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> None:
+    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> Self:
         """From head images' embeddings [N, D] and class numbers [N]."""
         self.mean.copy_(embeddings.mean(0))
         if self.features != "whitened":
-            return
-        values = embeddings.double()
+            return self
+        values, labels = embeddings.cpu().double(), labels.cpu()
         spread = values.std(0, correction=0)
         spread = spread + 1e-3 * spread.mean() + 1e-12  # a dead unit must not become loud
         sums = values.new_zeros(int(labels.max()) + 1, values.shape[1]).index_add_(0, labels, values)
@@ -43,6 +45,7 @@ class Space(nn.Module):
         identity = torch.eye(len(covariance), dtype=values.dtype)
         root = torch.linalg.cholesky(covariance + floor * identity)
         self.matrix.copy_(torch.linalg.solve_triangular(root, identity / spread, upper=False).T)
+        return self
 
     def forward(self, embeddings: Tensor) -> Tensor:
         if self.features == "raw":
@@ -50,3 +53,18 @@ class Space(nn.Module):
         with torch.autocast(embeddings.device.type, enabled=False):  # whitening magnifies rounding
             centered = embeddings.float() - self.mean
             return F.normalize(centered @ self.matrix if self.features == "whitened" else centered, dim=-1)
+
+
+class BatchSpace(nn.Module):
+    """Stands in for `Space` while the network still learns, with each batch's own mean and spread."""
+
+    def __init__(self, features: str) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        if self.features == "raw":
+            return embeddings
+        if self.features == "centered":
+            return F.normalize(embeddings - embeddings.mean(0))
+        return F.normalize(F.batch_norm(embeddings.float(), None, None, training=True))

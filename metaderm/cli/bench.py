@@ -9,7 +9,7 @@ from typer import Option
 from metaderm.cli import options
 from metaderm.cli.groups import with_option_groups
 from metaderm.data.options import DataOptions
-from metaderm.runs.execution import Execution
+from metaderm.runs.executors.options import Execution
 
 
 @with_option_groups
@@ -37,6 +37,10 @@ def bench(
     suite: options.Suite = None,
     assignments: options.Set = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings and named variants.")] = None,
+    select: Annotated[
+        str | None,
+        Option(help="Choose among the variants on validation classes, by accuracy, auc or worst-accuracy."),
+    ] = None,
     out: options.Out = Path("runs"),
     as_json: options.Json = False,
     reading: DataOptions,
@@ -52,6 +56,7 @@ def bench(
     from metaderm.progress import note
     from metaderm.reports.results import format_results
     from metaderm.runs import bench as library
+    from metaderm.runs.sweep import JobsFailed
 
     def show(records: list[Any]) -> None:
         print(
@@ -66,9 +71,9 @@ def bench(
             dataset, data, learner=learner, backbone=backbone, ways=ways, shots=shots, seed=seed,
             protocol=protocol, split=split, queries=queries, with_head=with_head, episode_seed=episode_seed,
             episodes=episodes, preset=preset, variants=sweep(assignments or []), config=config, out=out,
-            suite=suite, **vars(reading), **vars(execution),
+            suite=suite, select=select, **vars(reading), **vars(execution),
         )  # fmt: skip
-    except library.JobsFailed as failure:
+    except JobsFailed as failure:
         if failure.records:
             show(failure.records)
         raise

@@ -38,8 +38,8 @@ def checklist(
 
     Example: metaderm train checklist --dataset demo --out gated
     """
-    from metaderm.classifiers.checklist.train import train_checklist
     from metaderm.config.settings import single
+    from metaderm.studies.checklist.train import train_checklist
 
     study = train_checklist(
         dataset, data, tasks=tasks, variant=variant, split=split, preset=preset,

@@ -31,7 +31,7 @@ def duplicates(
     from metaderm.duplicates import BACKBONE, SIZE, find_duplicates
     from metaderm.progress import note
     from metaderm.reports.contact_sheet import save_duplicates, summary_text
-    from metaderm.runs.request import out_folder
+    from metaderm.store.layout import out_folder
 
     loaded = load_dataset(dataset, data, **asdict(options))
     out_folder(out)

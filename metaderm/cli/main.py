@@ -28,7 +28,7 @@ from metaderm.cli import (
     taxonomy,
 )
 from metaderm.errors import MetadermError
-from metaderm.runs.allocator import keep_freed_memory
+from metaderm.runs.executors.allocator import keep_freed_memory
 from metaderm.store.inputs import one_command
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

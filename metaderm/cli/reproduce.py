@@ -10,7 +10,7 @@ from metaderm.cli.groups import with_option_groups
 from metaderm.cli.show import show_study
 from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
-from metaderm.runs.execution import Execution
+from metaderm.runs.executors.options import Execution
 
 Code = Annotated[str | None, Option(help="For a record: the user's code or file that made it.")]
 

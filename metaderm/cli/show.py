@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 def show_study(study: "Section", out: Path, as_json: bool) -> None:
     from metaderm.progress import note
     from metaderm.reports.tables import format_study
-    from metaderm.results.study import Study, study_path
+    from metaderm.results.study import Study
+    from metaderm.store.layout import study_path
 
     print(study.model_dump_json(indent=1) if as_json else format_study(study))
     if isinstance(study, Study):

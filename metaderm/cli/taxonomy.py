@@ -38,8 +38,8 @@ def taxonomy(
 
     Example: metaderm train taxonomy --dataset demo --out tree
     """
-    from metaderm.classifiers.taxonomy.train import train_taxonomy
     from metaderm.config.settings import single
+    from metaderm.studies.taxonomy.train import train_taxonomy
 
     study = train_taxonomy(
         dataset, data, taxonomy=taxonomy, backbone=backbone, folds=folds, head_only=head_only, preset=preset,

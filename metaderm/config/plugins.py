@@ -5,14 +5,15 @@ import importlib.util
 import sys
 import types
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from metaderm.config.user_code import Modules, keyed_files, reachable, watched
-from metaderm.errors import MetadermError
+from metaderm.config.user_code import Modules, keyed_files, reachable, watched, watched_files
+from metaderm.errors import MetadermError, unknown
 from metaderm.store.keys import bytes_key, content_key
 
 
@@ -56,11 +57,22 @@ def _located(where: str) -> tuple[Path, Path, Modules]:
     return file, root, {path: name.removesuffix(".__init__") for path, name in zip(files, names, strict=True)}
 
 
-def _drop_bytecode(files: Iterable[Path]) -> None:
-    """A .pyc passes for its source after an edit that keeps the size and falls in the same second."""
-    for path in files:
-        with suppress(OSError):
-            Path(importlib.util.cache_from_source(str(path))).unlink()
+class _FromSource(SourceFileLoader):
+    """Imports the plug-ins' own files from their text.
+
+    A .pyc passes for its source after an edit that keeps the size and falls in the same second.
+    """
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path)
+        if not (spec and spec.origin and spec.origin.endswith(".py")):
+            return None
+        spec.loader = cls(name, spec.origin)
+        return spec if Path(spec.origin).resolve() in watched_files() else None
+
+    def get_code(self, name: str | None) -> types.CodeType:
+        return compile(self.get_data(self.path), self.path, "exec")
 
 
 @contextmanager
@@ -77,12 +89,12 @@ def _imported_afresh(modules: Modules) -> Iterator[None]:
             if parent in sys.modules and not getattr(sys.modules[parent], "__file__", None):
                 removed[parent] = sys.modules.pop(parent)
             others |= {} if file in modules else removed
-    _drop_bytecode(modules)
+    if _FromSource not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _FromSource)
     try:
         with watched(modules):
             yield
     finally:
-        _drop_bytecode(modules)
         sys.modules.update({name: module for name, module in others.items() if name not in sys.modules})
 
 
@@ -98,7 +110,6 @@ def _user_module(where: str) -> tuple[types.ModuleType, str]:
             else:
                 module = importlib.import_module(where)
         modules = reachable(ran, root)  # again, since running it may have added to sys.path
-        _drop_bytecode(modules)
         keyed_files.update(modules)
         last = _loaded[file] = _Loaded(module, ran, _code_key(modules))
     return last.module, last.key
@@ -118,6 +129,49 @@ def load_class(reference: str, base: type) -> tuple[Any, str]:
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise MetadermError(f"{where} has no subclass of metaderm.{base.__name__} named {name!r}.")
     return kind, key
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Where a learner or a backbone came from."""
+
+    name: str  # with any folder left out, since records are shared
+    reference: str  # to find it again
+    code: str = ""  # the hash of a user's code
+
+
+def identified(choice: Any, base: type, catalog: Mapping[str, str]) -> tuple[Any, Identity]:
+    """An instance of `base`, from a name in the catalog, `module:Class`, a class or an instance."""
+    if not isinstance(choice, str):
+        kind = choice if isinstance(choice, type) else type(choice)
+        home = f"{kind.__module__}:{kind.__name__}"
+        name = next((name for name in catalog if catalog[name] == home), kind.__name__)
+        identity = Identity(name, name if name in catalog else home, class_key(kind))
+        return _created(kind) if kind is choice else choice, identity
+    if ":" not in choice and choice not in catalog:
+        raise unknown(base.__name__.lower(), choice, catalog)
+    kind, code = load_class(catalog.get(choice, choice), base)
+    where, _, name = choice.rpartition(":")
+    if not where.endswith(".py"):
+        return _created(kind), Identity(choice, choice, code)
+    file = Path(where).expanduser().absolute()
+    return _created(kind), Identity(f"{file.name}:{name}", f"{file}:{name}", code)
+
+
+def _created(kind: type) -> Any:
+    try:
+        return kind()
+    except TypeError as error:
+        raise MetadermError(f"Every field of {kind.__name__} needs a default: {error}.") from error
+
+
+def trusted(source: Path, kind: str, stored: str, given: str | None, built_in: bool) -> str:
+    """The learner or backbone to open a file with. It may have come from anyone, so it cannot choose code."""
+    if not (built_in or given):
+        raise MetadermError(
+            f"{source} was made with other code, {stored}. To run that code, name it with --{kind}."
+        )
+    return given if given and not built_in else stored
 
 
 def class_key(kind: type) -> str:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from metaderm.errors import MetadermError, unknown
+from metaderm.store.hashes import file_hash
 
 # Values by name. A value that is itself a mapping is a section, for one learner, recipe or backbone.
 Settings = Mapping[str, Any]
@@ -26,12 +27,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise MetadermError(f"{path} is not valid TOML: {error}.") from error
 
 
-def presets() -> dict[str, Settings]:
-    return read_toml(Path(__file__).with_name("presets.toml"))
+def default_preset(dataset: str) -> str:
+    return "quick" if dataset == "demo" else "standard"
 
 
-def preset_settings(name: str) -> Settings:
-    if name not in (known := presets()):
+def preset_settings(name: str, command: str = "bench") -> Settings:
+    if name not in (known := read_toml(Path(__file__).with_name("presets.toml"))[command]):
         raise unknown("preset", name, known)
     return known[name]
 
@@ -86,6 +87,12 @@ def paths(component: Any) -> dict[str, Path]:
     return found
 
 
+def keyed(component: Any) -> dict[str, Any]:
+    """Its settings, with each file as the hash of its content."""
+    files = {name: file_hash(path) for name, path in paths(component).items() if path.is_file()}
+    return flatten(component) | files
+
+
 def names_file(value: Any) -> bool:
     """Whether a setting is or holds a path. A plug-in may declare one as text, so text is judged too."""
     if isinstance(value, list | tuple | Mapping):
@@ -121,7 +128,9 @@ def configure(component: Component, values: Settings) -> Component:
             except ValidationError as error:
                 cause = error.errors()[0]["msg"].replace("valid tuple", "list such as [8,16]")
                 raise MetadermError(f"Setting {item.name} cannot be {value!r}. {cause}.") from error
-    changes |= {name: own.expanduser().absolute() for name, own in changes.items() if isinstance(own, Path)}
+    changes |= {
+        name: path.expanduser().absolute() for name, path in changes.items() if isinstance(path, Path)
+    }
     return replace(component, **changes)  # type: ignore[type-var]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import all_suffixes
@@ -95,6 +95,11 @@ def watched(modules: Modules) -> Iterator[None]:
         _loading.pop()
 
 
+def watched_files() -> Collection[Path]:
+    """Those of the plug-in that is being loaded, or else of all plug-ins."""
+    return _loading[-1] if _loading else keyed_files
+
+
 @cache
 def _install_hook() -> None:
     sys.addaudithook(_on_event)
@@ -104,7 +109,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Every way of importing ends in `exec`. Once the key is made, a file that is not in it may not run."""
     if event != "exec" or not isinstance(code := arguments[0], CodeType):
         return
-    known = _loading[-1] if _loading else keyed_files
+    known = watched_files()
     if not code.co_filename.endswith(".py") or (file := Path(code.co_filename).resolve()) in known:
         return
     frame: FrameType | None = sys._getframe().f_back

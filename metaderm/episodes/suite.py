@@ -43,6 +43,11 @@ class Episodes:
         return np.unique(np.concatenate([fold.test for fold in self.folds]))
 
     @property
+    def rows(self) -> np.ndarray:
+        """The rows that these episodes hold, sorted."""
+        return np.setdiff1d(np.append(self.support, self.query), [-1])
+
+    @property
     def common(self) -> np.ndarray:
         """[E, W] whether a way is one of the classes trained on."""
         known = np.array([np.isin(self.names, fold.common) for fold in self.folds])

@@ -9,8 +9,9 @@ import numpy as np
 from metaderm.errors import MetadermError, unknown
 from metaderm.leaderboard.collect import by_division, grouped
 from metaderm.leaderboard.labels import method_labels
+from metaderm.learners.catalog import FIXED_FLOORS
 from metaderm.results.exhibits import Value
-from metaderm.results.record import FIXED_FLOORS, Record
+from metaderm.results.record import Record
 from metaderm.scoring.paired import LEVEL, combined, difference, holm, mean_of, p_values, shared_ranks
 from metaderm.store.keys import content_key
 from metaderm.text import some, with_caveats

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from metaderm.errors import MetadermError, unknown
+from metaderm.learners.catalog import FIXED_FLOORS, FLOORS
 from metaderm.progress import note
-from metaderm.results.record import FIXED_FLOORS, FLOORS, Record, read_record
+from metaderm.results.record import Record, read_record
 from metaderm.results.study import Study, read_study
 from metaderm.store.documents import DamagedRecord
 from metaderm.text import comma_list

@@ -7,8 +7,8 @@ from typing import Any
 
 from metaderm.config.settings import assignment
 from metaderm.leaderboard.collect import grouped
-from metaderm.learners.catalog import AS_PUBLISHED
-from metaderm.results.record import EXTERNAL, FIXED_FLOORS, UNTRAINED, Record
+from metaderm.learners.catalog import AS_PUBLISHED, FIXED_FLOORS, UNTRAINED
+from metaderm.results.record import EXTERNAL, Record
 
 ADDITIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "decorrelated colours": lambda settings: settings.get("input_colors") == "decorrelated",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.load import load_dataset
 from metaderm.errors import MetadermError, unknown
 from metaderm.leaderboard.boards import Board, label_of, make_boards
 from metaderm.leaderboard.collect import collect, current, filtered, grouped
@@ -16,7 +15,6 @@ from metaderm.leaderboard.rankings import pivot, ranking
 from metaderm.results.exhibits import Exhibit, Section
 from metaderm.results.record import Record
 from metaderm.results.study import Study
-from metaderm.runs.request import recorded_dataset
 from metaderm.text import comma_list, counted, some
 
 Source = str | Path | Record | Study
@@ -54,10 +52,7 @@ class Leaderboard:
         firsts = {(board.first.dataset, board.first.tail): board.first for board in self.boards}.values()
         if data and len({own.dataset for own in firsts}) > 1:
             raise MetadermError("--data is the place of one dataset. Choose it with --dataset.")
-        recorded = (
-            recorded_dataset(own.command, f"A record of {own.dataset}", data, options) for own in firsts
-        )
-        return [load_dataset(name, data, **own) for name, own in recorded]
+        return [record.open_dataset(data, **options) for record in firsts]
 
     def tables(self, wide: bool = False) -> list[Section]:
         """`wide` adds the scores that a page has no room for."""

@@ -1,1 +1,1 @@
-"""One file per few-shot method."""
+"""The few-shot model, and one file for each method."""

@@ -1,35 +1,60 @@
 """What a learner is: a training recipe, and a way to fit a support set."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
+from metaderm.backbones.encoder import Encoder
 from metaderm.config.bounds import Positive, Steps
+from metaderm.config.settings import Settings
+from metaderm.learners.few_shot import FewShotModel, Rule
 from metaderm.learners.supervised import Supervised
 from metaderm.learners.task import Task
 from metaderm.training.recipe import Recipe
 
+EXTRAS = ("maps", "masks")
+
 
 @dataclass(frozen=True)
 class Learner:
-    """A subclass defines `logits`. Its fields are its own settings."""
+    """A few-shot method's settings. A subclass defines `logits`, and its fields are its own settings.
+
+    Args:
+        recipe: How the backbone is trained. It is skipped for a frozen backbone.
+        features: Embeddings as they are; or centred, or whitened, by head images, and then of unit length.
+        ridge: Whitening leaves the directions that have less than this share of the variance.
+        reference_images: The head images that centring and whitening read, at most.
+        sharpness: Multiplies similarities before the softmax.
+    """
 
     revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
+    display_name: ClassVar[str] = ""  # what tables call it; a subclass does not inherit it
     transductive: ClassVar[bool] = False  # whether a query's score may depend on the other queries
     calibrated: ClassVar[bool] = False  # whether its default sharpness was fitted on validation classes
-    needs: ClassVar[tuple[str, ...]] = ()  # "maps", "masks": extra inputs in each task
+    needs: ClassVar[tuple[str, ...]] = ()  # of EXTRAS: further inputs in each task
     backbone: ClassVar[str] = "p4m"  # used unless another is asked for
-    defaults: ClassVar[Mapping[str, Any]] = {}  # settings that it changes, in sections as a preset has them
+    defaults: ClassVar[Settings] = {}  # settings that it changes, in sections as a preset has them
 
-    recipe: Recipe | None = field(default_factory=Supervised)  # skipped for a frozen backbone
-    # Embeddings as they are; or centred, or whitened, by head images, and then of unit length.
+    recipe: Recipe | None = field(default_factory=Supervised)
     features: Literal["raw", "centered", "whitened"] = "whitened"
-    ridge: Positive = 0.01  # whitening leaves directions with less than this share of the variance
-    reference_images: Steps = 2000  # head images that centring and whitening read, at most
-    sharpness: Positive = 2.0  # multiplies similarities before the softmax
+    ridge: Positive = 0.01
+    reference_images: Steps = 2000
+    sharpness: Positive = 2.0
 
     def logits(self, task: Task) -> Tensor:
         """[E, Q, W]: a score for each query and class of each episode."""
         raise NotImplementedError
+
+    def build(self, encoder: Encoder, width: int) -> FewShotModel:
+        """The model before any training, for an encoder whose embeddings have this many numbers."""
+        return FewShotModel(encoder, Rule(self.logits), ("embeddings", *self.needs))
+
+    def module_recipe(self) -> Recipe | None:
+        """How its own module is trained on the head's finished embeddings, if it has one."""
+        return None
+
+    @property
+    def reference_count(self) -> int:
+        """How many head images it reads once the backbone is trained."""
+        return self.reference_images if self.features != "raw" or self.module_recipe() else 0

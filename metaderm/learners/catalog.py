@@ -18,6 +18,9 @@ _HOMES = {
     "bdcspn": "Bdcspn",
 }
 LEARNERS = {name: f"metaderm.learners.{name}:{kind}" for name, kind in _HOMES.items()}
+FIXED_FLOORS = ("color", "clinic")  # the same in every table
+UNTRAINED = "untrained"  # the floor that follows each from-scratch backbone
+FLOORS = (*FIXED_FLOORS, UNTRAINED)
 AS_PUBLISHED = {name: f"{name}-paper" for name in ("reptile", "protonet", "finetune")}
 LEARNERS |= {
     paper: f"metaderm.learners.as_published:{_HOMES[name]}Paper" for name, paper in AS_PUBLISHED.items()

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from metaderm.config.bounds import Count, Positive, Steps
+from metaderm.config.settings import Settings
 from metaderm.learners.adaptive import AdaptiveLearner
 from metaderm.learners.reptile import ReptileTraining
-from metaderm.training.adapt import run_body
+from metaderm.training.adapt import run_encoder
 from metaderm.training.batches import Batches
+from metaderm.training.contrast import Contrastive
+from metaderm.training.network import Network
 from metaderm.training.recipe import Recipe, gradient_of, trainable
 
 
@@ -19,6 +22,11 @@ from metaderm.training.recipe import Recipe, gradient_of, trainable
 class FomamlTraining(ReptileTraining):
     name: ClassVar[str] = "fomaml"
     muon_rate: ClassVar[float] = 1
+    rate: ClassVar[str] = "lr"
+    when_tuning: ClassVar[Settings] = {
+        **Contrastive.when_tuning,
+        **{"steps": 400, "schedule": "linear", "train_queries": 8, "inner_lr": 0.1},
+    }
 
     steps: Steps = 300
     lr: Positive = 8e-3
@@ -29,13 +37,13 @@ class FomamlTraining(ReptileTraining):
     inner_optimizer: Literal["adam", "sgd", "muon"] = "sgd"
     inner_lr: Positive = 0.01
 
-    def gradients(self, network: nn.Module, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
+    def gradients(self, network: Network, batches: Batches) -> tuple[Tensor, Sequence[Tensor]]:
         shots = self.train_shots + self.train_queries
         images, labels = batches.episode(self.train_ways or batches.data.classes, shots, self.copies)
         cut = len(labels) // shots * self.train_shots
         _, state = self.adapted(network, images[:cut], labels[:cut])
-        embeddings = run_body(network, state, images[None, cut:])[0]
-        logits = F.linear(embeddings, state["head.weight"][0], state["head.bias"][0])
+        embeddings = run_encoder(network, state, images[None, cut:])[0]
+        logits = F.linear(embeddings, state["classifier.weight"][0], state["classifier.bias"][0])
         loss = F.cross_entropy(logits, labels[cut:]) + self.contrast(embeddings)
         return loss, [
             gradient[0] for gradient in gradient_of(loss, [state[name] for name in trainable(network)])

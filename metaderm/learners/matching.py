@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metaderm.config.bounds import Positive
+from metaderm.config.settings import Settings
 from metaderm.learners.base import Learner
 from metaderm.learners.protonet import Episodic
 from metaderm.learners.task import Task, cosines
@@ -22,6 +23,7 @@ def attend(task: Task, sharpness: float) -> Tensor:
 @dataclass(frozen=True)
 class MatchingTraining(Episodic):
     name: ClassVar[str] = "matching"
+    when_tuning: ClassVar[Settings] = {**Episodic.when_tuning, "train_sharpness": 30}
 
     train_sharpness: Positive = 30.0
 

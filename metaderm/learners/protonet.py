@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.config.bounds import Count, Positive, Ways
+from metaderm.config.settings import Settings
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task, squared_distances
 from metaderm.training.batches import Batches
@@ -17,6 +18,7 @@ from metaderm.training.recipe import Recipe
 @dataclass(frozen=True)
 class Episodic(Contrastive):
     name: ClassVar[str] = "episodic"
+    when_tuning: ClassVar[Settings] = {**Contrastive.when_tuning, "train_queries": 3, "train_sharpness": 1}
 
     train_ways: Ways = 4  # or every head class, if there are fewer
     train_shots: Count = 3

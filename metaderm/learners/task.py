@@ -9,14 +9,23 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Task:
-    """E episodes with S support images, Q queries and W ways. Classes may have unequal numbers of images."""
+    """E episodes with S support images, Q queries and W ways. Classes may have unequal numbers of images.
 
-    support: Tensor  # [E, S, D]
-    labels: Tensor  # [S] ways, the same in every episode
-    query: Tensor  # [E, Q, D]
+    Args:
+        support: The labelled images' embeddings [E, S, D].
+        labels: Their ways [S], from 0 and the same in every episode.
+        query: The embeddings [E, Q, D] of the images to classify.
+        ways: The number of classes.
+        class_names: [E][W].
+        extras: What the learner `needs`, as (support, query): "maps" [E, N, C, H, W],
+            "masks" [E, N, size, size].
+    """
+
+    support: Tensor
+    labels: Tensor
+    query: Tensor
     ways: int
-    class_names: list[list[str]] = field(default_factory=list)  # [E][W]
-    # What the learner `needs`, as (support, query): "maps" [E, N, C, H, W], "masks" [E, N, size, size].
+    class_names: list[list[str]] = field(default_factory=list)
     extras: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
 
     @property

@@ -6,28 +6,31 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
-from torch import Tensor
 
-from metaderm.classifiers.files import KINDS, model_file, open_classifier
-from metaderm.classifiers.lookup import Training, find_model
+from metaderm.backbones.embed import pixel_features
+from metaderm.compute import local_compute
 from metaderm.config.settings import Settings
 from metaderm.data.folders import image_files, is_image
 from metaderm.data.images.reading import bad_images, read_batches, read_image, read_images, squeeze
 from metaderm.errors import MetadermError
-from metaderm.predict.few_shot import FewShot, applied
+from metaderm.learners.few_shot import FewShotModel, FittedModel
+from metaderm.learners.stored import without_head
+from metaderm.learners.support import Support
+from metaderm.models.model import Model
+from metaderm.models.whole import WholeModel
 from metaderm.predict.prediction import Prediction
-from metaderm.predict.support import check_support, read_support
-from metaderm.predict.unlike import MIN_GROUPS
-from metaderm.predict.whole import Whole
+from metaderm.predict.support import check_support, joined_to_saved, nearest_examples, read_support
+from metaderm.predict.unlike import MIN_GROUPS, Reference
 from metaderm.progress import note
-from metaderm.runs.saved import FEW_SHOT_KINDS, from_file, from_run, without_head
+from metaderm.results.lookup import find_result, temperatures
+from metaderm.results.model_files import open_model
+from metaderm.results.record import Record
+from metaderm.results.study import Study
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
-from metaderm.store.weights import load_weights, weights_bytes
+from metaderm.store.weights import weights_bytes
 from metaderm.text import counted, file_text, some
-from metaderm.training.model import Model
 
 Images = str | Path | Iterable[str | Path]
 
@@ -35,51 +38,102 @@ Images = str | Path | Iterable[str | Path]
 class Classifier:
     """Classifies new images, from a few labelled ones or with a model trained on a whole dataset.
 
-    `model` is the `--out` folder of `bench` or `train`, a record or study in it, or a file from `save`.
-    Without one, a pretrained network is used as it is, by the learner `portable` unless another is named.
-    No image is cached or copied.
+    No image is cached or copied. scikit-learn's `clone` and `cross_val_score` work with it.
+
+    Args:
+        model: The `--out` folder of `bench` or `train`, a record or study, or a file from `save`. Without
+            one, a pretrained network is used as it is.
+        learner: Chooses among the runs in `model`, or names your own code. Without a model, the default is
+            `portable`.
+        backbone: The same, for the backbone. The default is the learner's own.
+        settings: Changes to the learner and the backbone. An earlier run keeps its own.
+        device: auto, cpu, cuda, cuda:N or mps.
     """
 
     def __init__(
         self,
-        model: str | Path | None = None,
+        model: str | Path | Record | Study | None = None,
         *,
         learner: str | None = None,
         backbone: str | None = None,
         settings: Settings | None = None,
         device: str = "auto",
     ) -> None:
-        self._own: FewShot | Whole
+        self._params = {
+            "model": model,
+            "learner": learner,
+            "backbone": backbone,
+            "settings": settings,
+            "device": device,
+        }
+        opened: Model | FewShotModel
         if model is None:
-            self._own = FewShot(without_head(learner or "portable", backbone, settings or {}, device))
+            opened = without_head(learner or "portable", backbone, settings or {}).to(
+                local_compute(device).device
+            )
         elif settings:
             raise MetadermError("An earlier run keeps its own settings, so --set cannot go with --model.")
         else:
-            self._own = _opened(Path(model).expanduser(), learner, backbone, device)
+            opened = _opened(model, learner, backbone, device)
+        self._opened = opened
+        self._fitted = opened if isinstance(opened, Model) else None
 
     @classmethod
     def load(cls, path: str | Path, **options: Any) -> Self:
-        """A classifier that `save` wrote."""
+        """A classifier that `save` wrote.
+
+        Args:
+            path: Its file.
+            options: `learner`, `backbone` and `device`, as for `Classifier`.
+        """
         return cls(path, **options)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that it was made with."""
+        return dict(self._params)
+
+    def set_params(self, **params: Any) -> Self:
+        """Start afresh, with these arguments of `Classifier` changed."""
+        self.__init__(**self._params | params)  # type: ignore[misc]
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags  # slow to import, and rarely needed
+
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __repr__(self) -> str:
+        return f"<Classifier, {self.kind}: {some(self.classes) or 'no support set yet'}>"
 
     @property
     def kind(self) -> str:
         """few-shot, taxonomy or checklist. Only the first takes a support set."""
-        return self._own.classifier.kind if isinstance(self._own, Whole) else "few-shot"
+        return self._opened.info.kind if isinstance(self._opened, WholeModel) else "few-shot"
 
     @property
     def size(self) -> int:
         """The side of the square that images are squeezed to."""
-        return self._own.size
+        return self._opened.encoder.backbone.size
 
     @property
     def classes(self) -> list[str]:
-        return self._own.classes
+        return list(self._fitted.classes) if self._fitted else []
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.array(self.model.classes)
 
     @property
     def model(self) -> Model:
         """The fitted classifier as a torch module. Its logits are not yet divided by the temperature."""
-        return self._own.model
+        if self._fitted is None:
+            raise MetadermError(
+                "The classifier has no support set yet. Give it one with --support, or `fit`."
+            )
+        return self._fitted
 
     def fit(
         self,
@@ -91,11 +145,15 @@ class Classifier:
         """Fit one or more tables or folders of class folders; or image files with their `labels`.
 
         They replace the examples of an earlier `fit`, and are added to those of a saved classifier.
-        `groups` are the files' lesions or patients, which set the threshold for unlike images.
-        `options` say how a table is read, as for the dataset `custom`.
+
+        Args:
+            images: Tables, folders of class folders, or image files.
+            labels: One for each image file.
+            groups: The files' lesions or patients, which set the threshold for unlike images.
+            options: How a table is read, as for the dataset `custom`.
         """
-        own = self._few_shot()
-        saved = own.saved.labels if own.saved else []
+        info = self._few_shot().info
+        saved = info.support_labels
         places = [images] if isinstance(images, str | Path) else list(images)
         if labels is None and places and all(map(_holds_labels, places)):
             table = read_support([Path(place).expanduser() for place in places], set(saved), options)
@@ -108,13 +166,13 @@ class Classifier:
             table["group"] = _texts(groups, len(table), "group")
         check_support([*dict.fromkeys(saved), *table["label"]])  # before the images are read
         pixels = read_images(list(table["path"]), self.size)
-        own.fit(pixels, list(table["label"]), list(table["image"]), list(table["group"]))
+        self._fit(pixels, *(list(table[column]) for column in ("label", "image", "group")))
         if saved:
-            added = counted(len(own.support) - len(saved), "example")
-            note(f"Added {added} to the saved {len(saved):,}. The classes are now: {some(own.classes, 20)}.")
-        if own.source.method.learner.transductive:
+            added = counted(len(self.model.reference) - len(saved), "example")
+            note(f"Added {added} to the saved {len(saved):,}. The classes are now: {some(self.classes, 20)}.")
+        if info.transductive:
             note("This learner is transductive: an image's label depends on the others that go with it.")
-        if not (own.source.temperatures or own.source.method.calibrated):
+        if not (info.temperatures or info.calibrated):
             note(
                 "These probabilities are not calibrated. To calibrate a run, repeat it with "
                 "--split validation."
@@ -124,40 +182,76 @@ class Classifier:
     def fit_pixels(
         self, pixels: np.ndarray, labels: Sequence[Any], groups: Sequence[Any] | None = None
     ) -> Self:
-        """Fit uint8 images [N, H, W, 3]. They are named by their positions."""
-        own, names = self._few_shot(), [str(at) for at in range(len(pixels))]
+        """As `fit`, for images in memory. They are named by their positions.
+
+        Args:
+            pixels: uint8 [N, H, W, 3].
+            labels: One for each image.
+            groups: Their lesions or patients.
+        """
+        names = [str(at) for at in range(len(pixels))]
         joins = names if groups is None else _texts(groups, len(pixels), "group")
-        own.fit(self._squeezed(pixels), _texts(labels, len(pixels)), names, joins)
+        self._fit(self._squeezed(pixels), _texts(labels, len(pixels)), names, joins)
         return self
 
     def embed(self, pixels: np.ndarray) -> np.ndarray:
-        """From uint8 images [N, H, W, 3] to float32 [N, D], in the space where the model compares them."""
-        with torch.no_grad():
-            return self._own.compared(self._embed(self._squeezed(pixels))).cpu().numpy()
+        """Embeddings [N, D], in the space where the model compares them.
+
+        Args:
+            pixels: uint8 [N, H, W, 3].
+        """
+        model = self._opened.source if isinstance(self._opened, FittedModel) else self._opened
+        return model.space(pixel_features(model.encoder, self._squeezed(pixels))["embeddings"]).cpu().numpy()
 
     def predict_proba(self, images: Images) -> np.ndarray:
-        """[images, classes], with the columns in the order of `classes`. Folders stand for their images."""
-        chunks = self._chunks(_files(images))
-        return np.concatenate([self._own.probabilities(own, self._embed(own)) for _, own in chunks])
+        """[images, classes], with the columns in the order of `classes`.
+
+        Args:
+            images: Files, or folders that stand for their images.
+        """
+        model, chunks = self.model, self._chunks(_files(images))
+        return np.concatenate([model.probabilities(model.read_pixels(pixels)) for _, pixels in chunks])
 
     def predict(self, images: Images) -> list[str]:
+        """Each image's likeliest class.
+
+        Args:
+            images: Files, or folders that stand for their images.
+        """
         return [self.classes[way] for way in self.predict_proba(images).argmax(1)]
+
+    def score(self, images: Images, labels: Sequence[Any]) -> float:
+        """The share of the images that get their label.
+
+        Args:
+            images: Image files.
+            labels: The true class of each.
+        """
+        predicted = self.predict(images)
+        return float(np.mean(np.array(predicted) == np.array(_texts(labels, len(predicted)))))
 
     def classify(
         self, images: Images, max_distance: float | None = None, skip_bad_images: bool = False
     ) -> list[Prediction]:
         """Each image's label and probabilities, whether it is unlike the model's own images, and the rest.
 
-        `max_distance` replaces the threshold on the distance to the nearest of those.
+        Args:
+            images: Files, or folders that stand for their images.
+            max_distance: Replaces the threshold on the distance to the nearest of the model's own images.
+            skip_bad_images: Go on without those that cannot be read.
         """
         if max_distance is not None and not 0 <= max_distance <= 2:
             raise MetadermError(f"--max-distance is a cosine distance, from 0 to 2, not {max_distance}.")
-        own, predictions = self._own, []
+        model, predictions = self.model, []
+        reference = Reference(model.reference, model.reference_groups.cpu().numpy(), model.info.plain)
+        threshold = reference.threshold if max_distance is None else max_distance
         for files, pixels in self._chunks(_files(images), skip_bad_images):
-            embeddings = self._embed(pixels)
-            probabilities, details = own.probabilities(pixels, embeddings), own.details(embeddings)
-            threshold = own.reference.threshold if max_distance is None else max_distance
-            distances, reasons = own.reference.judge(pixels, embeddings, threshold)
+            features = model.read_pixels(pixels)
+            probabilities, details = model.probabilities(features), model.details(features)
+            if model.reference_encoder is not model.encoder:
+                features = pixel_features(model.reference_encoder, pixels)
+            distances, reasons = reference.judge(pixels, features["embeddings"], threshold)
+            nearest = nearest_examples(model, features["embeddings"])
             predictions += [
                 Prediction(
                     image=file_text(str(file)),
@@ -167,34 +261,46 @@ class Classifier:
                     reason=str(reasons[at]),
                     distance=round(float(distances[at]), 6),
                     threshold=round(threshold, 6),
-                    **details[at],
+                    nearest=nearest[at],
+                    **vars(details[at]),
                 )
                 for at, file in enumerate(files)
             ]
-        if max_distance is None and not own.reference.calibrated:
+        if max_distance is None and not reference.calibrated:
             note(
                 f"With fewer than {MIN_GROUPS} groups of images to compare with, a fixed distance of "
-                f"{own.reference.threshold} decides which are unlike them. It suits the default model; "
+                f"{threshold} decides which are unlike them. It suits the default model; "
                 "--max-distance sets another."
             )
         return predictions
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file with a JSON header. It names the support images, but holds no pixels."""
+        """Write one safetensors file with a JSON header. It names the support images, but holds no pixels.
+
+        Args:
+            path: A name that ends in .safetensors.
+        """
         if Path(path).suffix != ".safetensors":
             raise MetadermError(f"A classifier's file name must end in .safetensors, unlike {path}.")
-        write_output(Path(path), weights_bytes(*self._own.content()))
+        write_output(Path(path), weights_bytes(*self.model.stored()))
 
-    def _few_shot(self) -> FewShot:
-        if isinstance(self._own, Whole):
+    def _few_shot(self) -> FewShotModel:
+        if isinstance(self._opened, FittedModel):
+            return self._opened.source
+        if isinstance(self._opened, Model):
             raise MetadermError(
                 f"A {self.kind} classifier has learned its classes from a whole dataset, and takes no "
                 "support set. Leave out --support, or give a run of `metaderm bench` as --model."
             )
-        return self._own
+        return self._opened
 
-    def _embed(self, pixels: np.ndarray) -> Tensor:
-        return applied(self._own.encoder, pixels, self._own.compute)
+    def _fit(self, pixels: np.ndarray, labels: list[str], names: list[str], groups: list[str]) -> None:
+        source = self._few_shot()
+        support = Support.read(source.encoder, source.needs, pixels, labels, names, groups)
+        if isinstance(self._opened, FittedModel):
+            support = joined_to_saved(support, self._opened.support)
+        check_support(support.labels)
+        self._fitted = source.fit(support)
 
     def _chunks(self, files: list[Path], skip: bool = False) -> Iterator[tuple[list[Path], np.ndarray]]:
         """Unless bad images are skipped, those after the first are only read, to name them all."""
@@ -218,26 +324,22 @@ class Classifier:
             )
         if pixels.shape[1:3] == (self.size, self.size):
             return pixels
-        return np.stack([np.asarray(squeeze(Image.fromarray(own), self.size)) for own in pixels])
+        return np.stack([np.asarray(squeeze(Image.fromarray(image), self.size)) for image in pixels])
 
 
-def _opened(path: Path, learner: str | None, backbone: str | None, device: str) -> FewShot | Whole:
-    if path.suffix != ".safetensors":
-        found = find_model(path, learner, backbone)
-        if isinstance(found, Training):
-            return Whole(open_classifier(model_file(found.study, found.out), device, backbone))
-        return FewShot(from_run(found, learner, backbone, device))
-    if not path.is_file():
-        raise MetadermError(f"There is no run or model at {path}.")
-    protect(path)
-    if (kind := load_weights(path)[1]["kind"]) in KINDS:
-        return Whole(open_classifier(path, device, backbone))
-    if kind not in FEW_SHOT_KINDS:
-        raise MetadermError(
-            f"{path} holds a {kind} file, which cannot classify. Give the --out folder of `metaderm bench`, "
-            f"`train {'` or `train '.join(KINDS)}`, or a file from --save."
-        )
-    return FewShot(from_file(path, learner, backbone, device))
+def _opened(
+    model: str | Path | Record | Study, learner: str | None, backbone: str | None, device: str
+) -> Model | FewShotModel:
+    if isinstance(model, str | Path) and (path := Path(model).expanduser()).suffix == ".safetensors":
+        if not path.is_file():
+            raise MetadermError(f"There is no run or model at {path}.")
+        protect(path)
+        return open_model(path, learner, backbone, device)
+    result = find_result(model, learner, backbone)
+    opened = result.open_model(learner=learner, backbone=backbone, device=device)
+    if isinstance(result, Record):
+        opened.info = opened.info.model_copy(update={"temperatures": temperatures(result)})
+    return opened
 
 
 def _holds_labels(place: object) -> bool:

@@ -1,13 +1,14 @@
-"""The labelled examples that a few-shot classifier is fitted to."""
+"""A user's labelled examples: reading them, adding them to saved ones, and finding the nearest."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
@@ -15,49 +16,61 @@ from metaderm.data.load import labelled_images
 from metaderm.data.sources.columns import PARTS
 from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
-from metaderm.predict.unlike import Reference, same_images
+from metaderm.learners.few_shot import FittedModel
+from metaderm.learners.support import Support
+from metaderm.learners.task import cosines
+from metaderm.models.model import Model
+from metaderm.predict.prediction import Neighbour
+from metaderm.predict.unlike import same_images
 from metaderm.progress import note
 from metaderm.text import file_text, folded, some
 
 MAX_SUPPORT = 5000
+NEAREST = 3
 
 
-@dataclass(frozen=True)
-class Support:
-    images: list[str]  # their names
-    labels: list[str]
-    reference: Reference  # their embeddings and groups
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, rows: np.ndarray) -> Self:
-        """Groups are numbered afresh, so that a saved file holds no patient ids."""
-        embeddings, groups = self.reference.embeddings[rows], self.reference.groups[rows]
-        reference = Reference(embeddings, pd.factorize(groups)[0], self.reference.plain)
-        return type(self)([self.images[at] for at in rows], [self.labels[at] for at in rows], reference)
-
-    def after(self, saved: Self) -> Self:
-        """These examples, followed by the saved ones that are not among them, in the saved spelling."""
-        spelling = one_spelling([*saved.labels, *self.labels])
-        saved_spelling = {spelling[label]: label for label in saved.labels}
-        labels = [saved_spelling.get(spelling[label], spelling[label]) for label in self.labels]
-        same = same_images(saved.reference.embeddings, self.reference.embeddings)
-        agree = np.equal.outer(np.array(saved.labels, object), np.array(labels, object))
-        repeated = (same & agree).any(1)
-        if len(conflicts := np.flatnonzero((same & ~agree).any(1) & ~repeated)):
-            names = some(saved.images[at] for at in conflicts)
-            note(f"Given again under another label, so now examples of both classes: {names}.")
-        if repeated.all():
-            return type(self)(self.images, labels, self.reference)
-        kept = saved.take(np.flatnonzero(~repeated))
-        ours, theirs, share = self.reference, kept.reference, len(self) / (len(self) + len(kept))
-        reference = Reference(
-            torch.cat([ours.embeddings, theirs.embeddings]),
-            np.append(ours.groups, ours.groups.max() + 1 + theirs.groups),
-            {kind: share * ours.plain[kind] + (1 - share) * theirs.plain[kind] for kind in ours.plain},
+def joined_to_saved(new: Support, saved: Support) -> Support:
+    """The new examples, followed by the saved ones that are not among them, in the saved spelling."""
+    spelling = one_spelling([*saved.labels, *new.labels])
+    saved_spelling = {spelling[label]: label for label in saved.labels}
+    labels = [saved_spelling.get(spelling[label], spelling[label]) for label in new.labels]
+    same = same_images(saved.features["embeddings"], new.features["embeddings"])
+    agree = np.equal.outer(np.array(saved.labels, object), np.array(labels, object))
+    repeated = (same & agree).any(1)
+    if len(conflicts := np.flatnonzero((same & ~agree).any(1) & ~repeated)):
+        names = some(saved.names[at] for at in conflicts)
+        note(f"Given again under another label, so now examples of both classes: {names}.")
+    if repeated.all():
+        return replace(new, labels=labels)
+    kept = saved.take(np.flatnonzero(~repeated))
+    if "images" in new.features:
+        raise MetadermError(
+            "This learner trains its network on the support images, and a saved classifier holds no pixels. "
+            f"To add to it, give its earlier images again ({some(kept.names)}), as in "
+            "--support EARLIER --support MORE."
         )
-        return type(self)(self.images + kept.images, labels + kept.labels, reference)
+    share = len(new) / (len(new) + len(kept))
+    return Support(
+        new.names + kept.names,
+        labels + kept.labels,
+        np.append(new.groups, new.groups.max() + 1 + kept.groups),
+        {name: torch.cat([values, kept.features[name]]) for name, values in new.features.items()},
+        {kind: share * new.plain[kind] + (1 - share) * kept.plain[kind] for kind in new.plain},
+    )
+
+
+def nearest_examples(model: Model, embeddings: Tensor) -> list[list[Neighbour]]:
+    """For each of the encoder's embeddings [N, D], the most similar support images, if the model has any."""
+    if not isinstance(model, FittedModel):
+        return [[] for _ in embeddings]
+    names, labels = model.info.support_names, model.info.support_labels
+    similarities, places = cosines(model.space(embeddings), model.space(model.reference)).topk(
+        min(NEAREST, len(names))
+    )
+    return [
+        [Neighbour(names[at], labels[at], round(value, 4)) for at, value in zip(near, values, strict=True)]
+        for near, values in zip(places.tolist(), similarities.tolist(), strict=True)
+    ]
 
 
 def check_support(labels: Sequence[str]) -> None:

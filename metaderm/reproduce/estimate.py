@@ -8,10 +8,9 @@ import torch
 
 from metaderm.compute import local_compute
 from metaderm.learners.adaptive import AdaptiveLearner
-from metaderm.runs.embed import new_encoder
-from metaderm.runs.executors import is_finished
+from metaderm.runs.executors.dispatch import is_finished
 from metaderm.runs.plan import Plan
-from metaderm.runs.prepare import training_path
+from metaderm.store.layout import training_path
 
 BATCH, REPEATS = 8, 3
 FORWARD_SHARE = 1 / 3  # of the time of a forward and a backward pass
@@ -45,7 +44,7 @@ class Estimator:
     def _pace(self, plan: Plan) -> float:
         if (key := plan.method.network_key) not in self.paces:
             device, side = local_compute(plan.job.device).device, plan.method.backbone.size
-            encoder, best = new_encoder(plan.method).to(device).train(), math.inf
+            encoder, best = plan.method.encoder().to(device).train(), math.inf
             for _ in range(REPEATS):
                 started = time.perf_counter()
                 encoder(torch.rand(BATCH, 3, side, side, device=device)).sum().backward()
@@ -59,11 +58,11 @@ class Estimator:
         if is_finished(plans):
             return 0
         images, recipe = sum(map(_test_images, plans)), plans[0].method.learner.recipe
-        for own in plans[0].preparations:
-            stored = training_path(plans[0].job.out, own.training_key).exists()
-            if recipe and not stored and own.training_key not in self.counted:
-                classes = own.dataset.table["label"].iloc[own.rows].nunique()
+        for preparation in plans[0].preparations:
+            stored = training_path(plans[0].job.out, preparation.training_key).exists()
+            if recipe and not stored and preparation.training_key not in self.counted:
+                classes = preparation.dataset.table["label"].iloc[preparation.rows].nunique()
                 images += recipe.steps * recipe.tasks * _step_images(plans[0], classes)
-                images += FORWARD_SHARE * len(own.references)
-                self.counted.add(own.training_key)
+                images += FORWARD_SHARE * len(preparation.references)
+                self.counted.add(preparation.training_key)
         return images * self._pace(plans[0])

@@ -13,9 +13,10 @@ from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import usable_classes
 from metaderm.episodes.sampler import Sampling
 from metaderm.learners.catalog import AS_PUBLISHED
+from metaderm.learners.method import resolve_method
 from metaderm.results.record import Record
+from metaderm.results.request import DataRequest
 from metaderm.runs.job import Job
-from metaderm.runs.method import resolve_method
 
 # MILK10k is not in the paper. It has enough rare classes to decide the claims, and no figures to be matched.
 PROTOCOLS = dict.fromkeys(("isic2018", "derm7pt", "sd198"), "mahajan2020") | {"milk10k": "strict"}
@@ -42,7 +43,7 @@ class Grid:
     """One dataset's share of the paper."""
 
     dataset: Dataset
-    words: tuple[str, ...]
+    request: DataRequest
     preset: str
     settings: Settings
     seeds: Sequence[int]
@@ -77,7 +78,7 @@ class Grid:
         preset, layers = self._budget(learner)
         layers += ({learner: {SEARCHED[learner]: rate}},) if rate else ()
         described = learner, backbone, preset, layers, f"{SEARCHED[learner]}={rate}" if rate else "", seed
-        return Job(self.dataset, tuple(samplings), *described, "auto", self.out, self.words)
+        return Job(self.dataset, tuple(samplings), *described, "auto", self.out, self.request)
 
     def search_jobs(self) -> list[Job]:
         """On validation classes. `strict` is used, since a head class's whole test part is very large."""
@@ -107,11 +108,12 @@ class Grid:
 def validation_scores(records: Sequence[Record]) -> dict[tuple[str, str], dict[float, float]]:
     """For each method and rate, the mean accuracy over the shots."""
     found: dict[tuple[str, str], dict[float, list[float]]] = {}
-    for own in (record for record in records if not record.is_floor):
-        rates = found.setdefault((own.learner, own.backbone), {})
-        rates.setdefault(own.settings[SEARCHED[own.learner]], []).append(own.accuracy)
+    for record in (record for record in records if not record.is_floor):
+        rates = found.setdefault((record.learner, record.backbone), {})
+        rates.setdefault(record.settings[SEARCHED[record.learner]], []).append(record.accuracy)
     return {
-        method: {rate: float(np.mean(own)) for rate, own in rates.items()} for method, rates in found.items()
+        method: {rate: float(np.mean(scores)) for rate, scores in rates.items()}
+        for method, rates in found.items()
     }
 
 

@@ -21,12 +21,13 @@ from metaderm.reproduce.grid import (
 )
 from metaderm.reproduce.tables import comparison_table, search_table
 from metaderm.results.exhibits import Section, Table, Value
+from metaderm.results.request import DataRequest, open_dataset, recorded_command
 from metaderm.results.study import Study, write_study
-from metaderm.runs.bench import listed, run_jobs
-from metaderm.runs.execution import Execution
-from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.runs.sweep import plan_sweep
+from metaderm.runs.bench import listed
+from metaderm.runs.executors.options import Execution
+from metaderm.runs.sweep import plan_sweep, run_jobs
 from metaderm.store.keys import content_key
+from metaderm.store.layout import out_folder
 
 PAPERS = {"mahajan2020": "Mahajan et al., 2020"}
 
@@ -46,9 +47,17 @@ def reproduce_paper(
 ) -> Study | Section:
     """Run the grid with each seed, as the paper describes it and with our methods, and compare.
 
-    `search` first chooses each method's learning rate on validation classes. A dry run lists the jobs.
-    `data` is a folder with a folder for each dataset, or one dataset's own. `execution` are the fields of
-    `Execution`.
+    Args:
+        paper: Its name.
+        dataset: Which of its datasets to run. Those that are not at hand are skipped.
+        data: A folder with a folder for each dataset, or one dataset's own.
+        preset: quick, standard or paper.
+        seed: The seeds, each of which draws its own training, parts and episodes.
+        settings: Changes to the preset.
+        search: First choose each method's learning rate on validation classes.
+        dry_run: Only list the jobs, and estimate their time.
+        out: The folder for the records and the study.
+        execution: Fields of `Execution`.
     """
     if paper not in PAPERS:
         raise unknown("paper", paper, PAPERS)
@@ -58,8 +67,8 @@ def reproduce_paper(
         listed("seed", seed),
         listed("dataset", dataset),
     )
-    for own in seeds:
-        check_range("seed", own, 0, 2**32 - 1)
+    for number in seeds:
+        check_range("seed", number, 0, 2**32 - 1)
     folder = Path(out).expanduser().absolute() if dry_run else out_folder(out)
     grids, notes = _grids(names, data, preset, sectioned(settings or {}), seeds, folder)
     reduced = preset != "paper" or bool(settings)
@@ -69,7 +78,7 @@ def reproduce_paper(
     if dry_run:
         return _dry_run(title, grids, where, notes, search)
     searched = run_jobs([job for grid in grids for job in grid.search_jobs()], where) if search else []
-    scores = {name: validation_scores(own) for name, own in grouped(searched, lambda r: r.dataset).items()}
+    scores = {name: validation_scores(part) for name, part in grouped(searched, lambda r: r.dataset).items()}
     jobs = [job for grid in grids for job in grid.test_jobs(best_rates(scores.get(grid.dataset.name, {})))]
     records = run_jobs(jobs, where)
     verdicts = judge_claims(records)
@@ -92,10 +101,11 @@ def reproduce_paper(
         ],
     )
     present, listed_seeds = [grid.dataset for grid in grids], ",".join(map(str, seeds))
+    listed_names = ",".join(loaded.name for loaded in present)
     study = Study(
         title=title,
         exhibits=[
-            *(comparison_table(PAPERS[paper], own, n, records) for own in grids for n in own.questions),
+            *(comparison_table(PAPERS[paper], grid, n, records) for grid in grids for n in grid.questions),
             claims,
             *([search_table(scores)] if search else []),
         ],
@@ -106,13 +116,15 @@ def reproduce_paper(
             *notes,
         ],
         kind="reproduction",
+        data=DataRequest(name=listed_names, options={"data": None} if data else {}),
+        preset=preset,
         key=content_key([record.key for record in records]),
         command=recorded_command(
-            f"reproduce {paper}", [], settings, dataset=",".join(own.name for own in present),
+            f"reproduce {paper}", [], settings, dataset=listed_names,
             data=Path(data) if data else None, preset=preset, seed=listed_seeds, search=search,
         ),
-        dataset="+".join(own.name for own in present),
-        caveats=tuple(dict.fromkeys(caveat for own in present for caveat in own.caveats)),
+        dataset="+".join(loaded.name for loaded in present),
+        caveats=tuple(dict.fromkeys(caveat for loaded in present for caveat in loaded.caveats)),
         settings={"preset": preset, "seeds": seeds} | dict(settings or {}),
         device=records[0].device,
         seconds=round(time.monotonic() - started, 1),
@@ -125,7 +137,13 @@ def reproduce_paper(
 
 
 def _place(name: str, data: str | Path | None) -> Path | None:
-    return None if data is None else own if (own := Path(data).expanduser() / name).exists() else Path(data)
+    return (
+        None
+        if data is None
+        else inside
+        if (inside := Path(data).expanduser() / name).exists()
+        else Path(data)
+    )
 
 
 def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[list[Grid], list[str]]:
@@ -135,7 +153,7 @@ def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[lis
         if name not in DATASETS:
             raise unknown("dataset of this paper", name, DATASETS)
         try:
-            loaded, words = open_dataset(name, _place(name, data), {})
+            loaded, request = open_dataset(name, _place(name, data), {})
         except MetadermError as error:
             note(f"Skipping {name}. {error}")
             found = (_place(name, data) or default_folder(name)).exists()
@@ -146,8 +164,8 @@ def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[lis
         if options := lasting_classes(loaded):
             dropped = ", ".join(sorted(set(loaded.tail) - set(options["tail"])))
             notes.append(f"{name}: too small for 5 shots, so left out at every number of shots: {dropped}.")
-            loaded, words = open_dataset(name, _place(name, data), options)
-        grids.append(Grid(loaded, words, *shared))
+            loaded, request = open_dataset(name, _place(name, data), options)
+        grids.append(Grid(loaded, request, *shared))
     if not grids:
         raise MetadermError(
             f"None of {', '.join(names)} could be read. See --data, or `metaderm data fetch`."

@@ -6,19 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from metaderm.backbones.catalog import BACKBONES
+from metaderm.backbones.catalog import FROM_FILES
+from metaderm.backbones.resolve import BACKBONES
+from metaderm.compute import plan_compute
 from metaderm.config.settings import Settings
 from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
-from metaderm.learners.catalog import LEARNERS
+from metaderm.learners.catalog import FIXED_FLOORS, LEARNERS
+from metaderm.learners.method import resolve_method
 from metaderm.results.exhibits import Cell, Table, Value
-from metaderm.results.record import EXTERNAL, FIXED_FLOORS, Record, read_record
+from metaderm.results.record import EXTERNAL, Record, read_record
+from metaderm.results.request import recorded_command
 from metaderm.results.study import Study, read_study, write_study
 from metaderm.runs.bench import bench
-from metaderm.runs.method import resolve_method
-from metaderm.runs.request import out_folder, recorded_command, recorded_dataset
 from metaderm.scoring.paired import LEVEL, difference, p_values
 from metaderm.store.keys import content_key
+from metaderm.store.layout import out_folder
 from metaderm.store.migrations import FORMAT_1_SETTINGS
 
 COMPARED = {"accuracy": "accuracy", "AUC": "auc", "balanced accuracy": "balanced_accuracy", "F1": "f1"}
@@ -33,25 +36,28 @@ def _method(
         )
     built_in = {
         "learner": record.learner in LEARNERS,
-        "backbone": record.backbone in BACKBONES or record.backbone.startswith("timm:"),
+        "backbone": record.backbone.partition(":")[0] in BACKBONES.keys() - FROM_FILES,
     }
     for kind, given in (("learner", learner), ("backbone", backbone)):
         if not (given or built_in[kind]):
             raise MetadermError(
                 f"{path} was made with {getattr(record, kind)}. Name that code or file with --{kind}."
             )
-    own = {name: value for name, value in record.settings.items() if value != "FILE"}
-    own = {} if record.learner in FIXED_FLOORS else own
+    recorded = {name: value for name, value in record.settings.items() if value != "FILE"}
+    recorded = {} if record.learner in FIXED_FLOORS else recorded
     # Settings that are newer than the record get the values that were built in when it was made.
-    today = resolve_method(learner or record.learner, backbone or record.backbone, layers=[own]).settings
-    own = {name: value for name, value in FORMAT_1_SETTINGS.items() if own and name in today} | own
-    own |= {"precision": record.precision} if f"precision={record.precision}" in record.command else {}
+    today = resolve_method(learner or record.learner, backbone or record.backbone, layers=[recorded]).settings
+    recorded = {
+        name: value for name, value in FORMAT_1_SETTINGS.items() if recorded and name in today
+    } | recorded
+    if record.precision != plan_compute(record.device).precision:  # it was asked for
+        recorded["precision"] = record.precision
     if record.settings.get("weights") == "FILE" and "weights" not in settings:
         raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")
     return {
         "learner": learner or record.learner,
         "backbone": backbone or record.backbone,
-        "settings": own | dict(settings),
+        "settings": recorded | dict(settings),
     }
 
 
@@ -68,8 +74,12 @@ def reproduce_record(
 ) -> Study:
     """Run a record's method with its settings, seed and episodes, from scratch.
 
-    `learner`, `backbone`, `settings` and `suite` name the files that a record never does. `options` are the
-    fields of `DataOptions` and `Execution`.
+    Args:
+        record: Its file.
+        data: The dataset's folder or table.
+        learner, backbone, settings, suite: Name the code and the files that a record never does.
+        out: The folder for the study.
+        options: Fields of `DataOptions` and `Execution`.
     """
     started, path, folder = time.monotonic(), Path(record), out_folder(out)
     if path.absolute().parent.name == "studies":
@@ -78,11 +88,11 @@ def reproduce_record(
     if old.own_suite and not suite:
         raise MetadermError(f"{path} was tested on episodes from a file. Name it with --suite.")
     reading = {name: options.pop(name) for name in list(options) if name in DataOptions.__dataclass_fields__}
-    name, reading = recorded_dataset(old.command, path, data, reading)
+    reading = old.data.completed(path, data, reading)
     method = _method(old, path, learner, backbone, settings or {})
     scratch = folder / ".reruns" / content_key(old.key)  # kept only to resume: a rerun is never looked up
     new = bench(
-        name, data, **method, **vars(old.sampling), seed=old.seed,
+        old.data.name, data, **method, **vars(old.sampling), seed=old.seed,
         episodes=old.episodes, preset=old.preset, suite=suite, out=scratch,
         **reading, **options,
     )[0]  # fmt: skip
@@ -100,16 +110,14 @@ def reproduce_record(
         )
     gap, verdict = _verdict(old, new)
     study = Study(
+        **dict(new.run.model_copy(update={"key": content_key(old.key, new.key)})),
         title=f"Rerun of {old.learner} with {old.backbone}: {old.dataset}, {old.question}, {old.shots}-shot",
         exhibits=[Table(title="", columns=["score", "recorded", "now", "difference"], rows=rows)],
         notes=[verdict, *_changes(old, new)],
         kind="rerun",
-        key=content_key(old.key, new.key),
         command=recorded_command("reproduce RECORD", [], data=Path(data) if data else None),
         dataset=new.dataset,
         caveats=new.caveats,
-        settings=new.settings,
-        seed=new.seed,
         device=new.device,
         seconds=round(time.monotonic() - started, 1),
         values={"recorded": Value(value=old.accuracy), "now": Value(value=new.accuracy), "difference": gap},

@@ -7,10 +7,11 @@ import numpy as np
 from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.published import Published, read_published
+from metaderm.learners.catalog import UNTRAINED
 from metaderm.reproduce.claims import over_seeds
 from metaderm.reproduce.grid import BACKBONES, LEARNERS, SEARCHED, VERSIONS, Grid, best_rates
 from metaderm.results.exhibits import Cell, Table, Value
-from metaderm.results.record import UNTRAINED, Record
+from metaderm.results.record import Record
 from metaderm.scoring.paired import combined
 
 
@@ -49,9 +50,9 @@ def _floors(records: list[Record], method: list[Record]) -> list[Record]:
 
 def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]) -> Table:
     figures = {
-        (own.method, own.shots): own
-        for own in read_published()
-        if (own.citation, own.dataset, own.ways) == (citation, grid.dataset.name, ways)
+        (figure.method, figure.shots): figure
+        for figure in read_published()
+        if (figure.citation, figure.dataset, figure.ways) == (citation, grid.dataset.name, ways)
     }
     records = [record for record in records if (record.dataset, record.ways) == (grid.dataset.name, ways)]
     seeds = grouped(records, lambda r: (r.backbone, r.learner, r.shots))

@@ -5,31 +5,46 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from metaderm.data.dataset import Dataset
+from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling
+from metaderm.episodes.suite import Episodes
+from metaderm.errors import MetadermError
+from metaderm.learners.catalog import FLOORS
+from metaderm.results.migrations import migrated_record
+from metaderm.results.run import Result
+from metaderm.results.trial import Trial
 from metaderm.scoring.intervals import JOINT_TERMS
 from metaderm.scoring.scores import Scores
-from metaderm.store.documents import DamagedRecord, read_document, write_document
+from metaderm.store.documents import DamagedRecord, Frozen, read_document, write_document
 from metaderm.store.files import is_whole
+from metaderm.store.layout import listing_path, model_path, predictions_path
 
-FORMAT = 2  # format 1 has no joint terms, and its group terms are those of a noisier jackknife
+FORMAT = 3
+SCORED_AS_TODAY = 2  # format 1 has no joint terms, and its group terms are those of a noisier jackknife
 EXTERNAL = "external"  # the preset of a method that ran in another program
-FIXED_FLOORS = ("color", "clinic")  # the same in every table
-UNTRAINED = "untrained"  # the floor that follows each from-scratch backbone
-FLOORS = (*FIXED_FLOORS, UNTRAINED)
+SAME_DATA = "Give the --dataset, --data and other dataset options of that run."
 BULKY = {"confusion", "pair_accuracy", "episode_accuracy", "group_terms", "joint_terms", "training_curve"}
 
 
-class Record(Scores):
-    """The scores of one method on one suite of episodes, with all that decided them."""
+class Selection(Frozen):
+    """How a record's settings were chosen on validation classes."""
+
+    rule: str
+    chosen: str  # the variant
+    scores: dict[str, float]  # of every variant that was tried
+    seed: int  # that trained them
+
+
+class Record(Scores, Result):
+    """The scores of one method on one suite of episodes, with all that decided them.
+
+    It has one of its `models` for each fold. docs/formats.md lists the fields.
+    """
 
     format: int = FORMAT
-    key: str
-    version: str  # of metaderm
-    command: str
 
-    dataset: str
     dataset_revision: int
-    caveats: tuple[str, ...]
     split_rule: str
     head: tuple[str, ...]
     tail: tuple[str, ...]
@@ -37,6 +52,7 @@ class Record(Scores):
     head_pixels: str  # and of those that may be trained on
     class_sizes: dict[str, int]  # images
 
+    sampling: Sampling
     protocol: str
     split: str
     ways: int
@@ -45,50 +61,42 @@ class Record(Scores):
     shots: int
     queries: int | str
     episode_seed: int
-    episodes: int
     own_suite: bool = False  # whether the episodes came from a user's file
     suite: str  # equal for results on the same episodes, however many of them they ran
     listing: str  # the name of the episodes' table under --out
     classes: tuple[str, ...]
     left_out: tuple[str, ...]
 
-    learner: str
-    backbone: str
     revisions: dict[str, int] = {}
-    preset: str
     variant: str = ""
     name: str = ""  # what tables call the method, if its author or a variant gave it a name
-    settings: dict[str, Any] = {}
+    selection: Selection | None = None
     user_files: str = ""  # a hash of the code and files that a user gave the method
-    seed: int
     transductive: bool
     pretraining: str  # empty for a network trained from scratch
     saw_test_set: bool
     parameters: int | None = None
     flops: int | None = None
 
-    device: str = ""
     precision: str = ""
-    models: tuple[str, ...] = ()  # one key for each fold
     training_curve: list[tuple[int, float]] = []  # (step, mean loss since the last), of the first fold
     temperature: float | None = None  # that calibrates these probabilities; only for validation classes
     calibrates: str = ""  # with a temperature: the `head_pixels` of test runs on the same data
     train_seconds: float | None = None
     test_seconds: float | None = None
 
-    @property
-    def sampling(self) -> Sampling:
-        common = len(set(self.head) & set(self.classes)) if self.with_head and self.split == "test" else 0
-        ways: Any = "all" if self.all_ways else self.ways - common
-        queries: Any = self.queries
-        return Sampling(
-            self.protocol, ways, self.shots, queries, self.split, self.with_head, self.episode_seed
-        )
+    def __repr__(self) -> str:
+        method = self.name or " ".join(filter(None, [self.learner, self.backbone, self.variant]))
+        accuracy = f"{100 * self.accuracy:.1f} ± {100 * self.accuracy_interval.groups:.1f}%"
+        question = f"{self.dataset}, {self.ways}-way {self.shots}-shot"
+        return f"<Record {method}, {question}, seed {self.seed}: {accuracy}>"
+
+    __str__ = __repr__
 
     @model_validator(mode="after")
     def _check_arrays(self) -> Self:
         halves = self.group_terms.get(self.episodes, [])
-        even = all(len(own) == 2 and len(own[0]) == len(own[1]) for own in self.group_terms.values())
+        even = all(len(terms) == 2 and len(terms[0]) == len(terms[1]) for terms in self.group_terms.values())
         joint = all(len(terms) == JOINT_TERMS for terms in self.joint_terms.values())
         if not (len(self.episode_accuracy) == self.episodes and halves and even and joint):
             raise ValueError("its arrays do not fit its episodes")
@@ -97,7 +105,7 @@ class Record(Scores):
     @property
     def terms_layout(self) -> tuple[int, ...]:
         """Group terms can be subtracted only where this is equal."""
-        return tuple(sorted({len(own[0]) for own in self.group_terms.values()}))
+        return tuple(sorted({len(terms[0]) for terms in self.group_terms.values()}))
 
     @property
     def question(self) -> str:
@@ -119,28 +127,49 @@ class Record(Scores):
         """The record without its long arrays, as `--json` prints it."""
         return self.model_dump(mode="json", exclude=BULKY)
 
+    def open_model(
+        self, place: int = 0, *, learner: str | None = None, backbone: str | None = None, device: str = "auto"
+    ) -> Any:
+        model = super().open_model(place, learner=learner, backbone=backbone, device=device)
+        if model.info.user_files != self.user_files:
+            raise MetadermError(
+                f"{self.path} was made with other code or files than these. Run `metaderm bench` again."
+            )
+        return model
 
-def write_record(record: Record, path: Path) -> None:
+    def open_episodes(self, dataset: Dataset) -> Episodes:
+        """The episodes that it was tested on.
+
+        Args:
+            dataset: From `open_dataset`. One with other images than the record's is refused.
+        """
+        given = None
+        if self.own_suite:
+            given = read_suite(listing_path(self.path.parents[1], self.listing), dataset, self.sampling)[2]
+        trial = Trial(dataset, self.sampling, self.episodes, given)
+        if trial.pixel_keys != {"pixels": self.pixels, "head_pixels": self.head_pixels}:
+            raise MetadermError(
+                f"{self._path or 'The record'} was made with other images than this {dataset.name}'s. "
+                + SAME_DATA
+            )
+        return trial.episodes()
+
+
+def write_record(record: Record, path: Path) -> Record:
     """The description comes before the scores."""
     content = record.model_dump(mode="json")
     names = sorted(content, key=lambda name: (name in BULKY, name in Scores.model_fields))
     write_document({name: content[name] for name in names}, path)
+    return record.at(path)
 
 
 def read_record(path: str | Path) -> Record:
-    return read_document(path, Record)
+    """Open a record's JSON file, of this or any earlier format.
 
-
-def predictions_path(record_path: Path) -> Path:
-    return record_path.parents[1] / "predictions" / f"{record_path.stem}.csv.gz"
-
-
-def listing_path(out: Path, listing: str) -> Path:
-    return out / "episodes" / f"{listing}.csv.gz"
-
-
-def model_path(out: Path, key: str) -> Path:
-    return out / "models" / f"{key}.safetensors"
+    Args:
+        path: A file in the folder `records` of an `--out` folder.
+    """
+    return read_document(path, Record, migrated_record).at(path)
 
 
 def stored_record(path: Path) -> Record | None:
@@ -151,4 +180,4 @@ def stored_record(path: Path) -> Record | None:
         return None
     models = [model_path(out, key) for key in record.models]
     whole = all(map(is_whole, [predictions_path(path), listing_path(out, record.listing), *models]))
-    return record if whole and record.format == FORMAT else None
+    return record if whole and record.format >= SCORED_AS_TODAY else None

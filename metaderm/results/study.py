@@ -1,44 +1,36 @@
-"""The record of an audit or of a whole-dataset training. It holds no paths, file names or patient ids."""
+"""The result of an audit, a whole-dataset training or a reproduction."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import metaderm
 from metaderm.results.exhibits import Section, Value
+from metaderm.results.migrations import migrated_study
+from metaderm.results.run import Result
 from metaderm.store.documents import DamagedRecord, read_document, write_document
+from metaderm.store.layout import study_path
 
 
-class Study(Section):
-    """Headline figures by name in `values`, and everything else as exhibits."""
+class Study(Section, Result):
+    """Headline figures by name in `values`, and everything else as exhibits.
 
-    format: int = 1
+    The `models` of a training are the one to use, and then one for each fold.
+    """
+
+    format: int = 2
     kind: str  # the command's name: taxonomy, checklist, segmenter, skin-tone, robustness, ood or explain
-    key: str  # of everything that decides it
-    version: str = metaderm.__version__
-    command: str
     made_with: str = ""  # the command of the model that it examines
-    dataset: str
-    caveats: tuple[str, ...]
-    settings: dict[str, Any]
-    seed: int = 0
-    device: str = "cpu"
     seconds: float
-    models: tuple[str, ...] = ()  # keys of those that it trained: the one to use, then one for each fold
     values: dict[str, Value]
+
+    def __repr__(self) -> str:
+        return f"<Study {self.title!r}: {len(self.values)} values>"
+
+    __str__ = __repr__
 
     @property
     def name(self) -> str:
-        return study_name(self.kind, self.dataset, self.key)
-
-
-def study_name(kind: str, dataset: str, key: str) -> str:
-    return "-".join([kind, re.sub(r"[^\w.]+", "_", dataset)[:40], key[:12]])
-
-
-def study_path(out: Path, name: str) -> Path:
-    return out / "studies" / f"{name}.json"
+        return "-".join([self.kind, re.sub(r"[^\w.]+", "_", self.dataset)[:40], self.key[:12]])
 
 
 def write_study(study: Study, out: Path) -> Study:
@@ -49,8 +41,13 @@ def write_study(study: Study, out: Path) -> Study:
     content = study.model_dump(mode="json")
     content["exhibits"] = content.pop("exhibits")  # the bulk comes last
     write_document(content, path)
-    return study
+    return study.at(path)
 
 
 def read_study(path: str | Path) -> Study:
-    return read_document(path, Study)
+    """Open a study's JSON file, of this or any earlier format.
+
+    Args:
+        path: A file in the folder `studies` of an `--out` folder.
+    """
+    return read_document(path, Study, migrated_study).at(path)

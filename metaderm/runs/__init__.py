@@ -1,1 +1,1 @@
-"""Presets, records, and where jobs run."""
+"""The benchmark: from a request to jobs, and from each job to its records."""

@@ -7,32 +7,23 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from metaderm.config.settings import MAX_SWEEP, Settings, read_toml, sectioned
+from metaderm.config.settings import MAX_SWEEP, Settings, default_preset, read_toml, sectioned
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.progress import note
-from metaderm.results.record import Record, stored_record
-from metaderm.runs.answers import Answer, recall, remember, request_path
-from metaderm.runs.execution import Execution
+from metaderm.results.records import Records
+from metaderm.results.request import DataRequest, open_dataset
+from metaderm.results.trial import suite_length
+from metaderm.runs.executors.options import Execution
 from metaderm.runs.job import Job
-from metaderm.runs.request import default_preset, open_dataset, out_folder
-from metaderm.runs.trial import suite_length
-from metaderm.text import counted, some
+from metaderm.runs.select import run_selected
+from metaderm.runs.sweep import run_jobs
+from metaderm.store.layout import out_folder
+from metaderm.text import some
 
 LEARNERS = ("reptile", "protonet", "finetune")
-
-
-class JobsFailed(MetadermError):
-    """Some jobs failed. `records` holds the results of the others."""
-
-    def __init__(self, failures: list[str], records: list[Record]) -> None:
-        listed = "".join(f"\n  {failure}" for failure in failures)
-        super().__init__(
-            f"{counted(len(failures), 'job')} failed. Running again does only what is missing.{listed}"
-        )
-        self.records = records
 
 
 def listed(name: str, values: Any) -> list[Any]:
@@ -67,22 +58,40 @@ def bench(
     settings: Settings | None = None,
     variants: Mapping[str, Settings] | None = None,
     config: str | Path | None = None,
+    select: str | None = None,
     out: str | Path = "runs",
     **options: Any,
-) -> list[Record]:
-    """Train on the head, test on the tail, and return one record for each result.
+) -> Records:
+    """Train on the head, test on the tail, and return one record for each result, the floors' too.
 
-    The arguments are those of `metaderm bench`. A learner or a backbone is a name, `module:Class`, a class
-    or an instance. `settings` changes the preset, as in {"steps": 300, "reptile.lr": 0.5}, and each of the
-    named `variants` changes it further. `options` are the fields of `DataOptions` and `Execution`.
-    The floors are always added. If any job fails, `JobsFailed` is raised after the others have run.
+    If any job fails, `JobsFailed` is raised after the others have run.
+
+    Args:
+        dataset: A name or a `Dataset`. This and the next five arguments also take several values.
+        learner: A name, `module:Class`, a class or an instance.
+        backbone: The same. By default each learner's own.
+        ways: The classes in an episode, or "all".
+        shots: The labelled examples of each class.
+        seed: Seeds training.
+        data: The dataset's folder or table. By default `$METADERM_DATA/NAME`.
+        protocol, split, queries, with_head, episode_seed: As in `Sampling`.
+        episodes: The test episodes for every learner. By default the preset's.
+        suite: A file from `metaderm episodes`, whose episodes are used instead.
+        preset: quick, standard or paper.
+        settings: Changes to the preset, as in {"steps": 300, "reptile.lr": 0.5}.
+        variants: Further changes by name, each of which is run.
+        config: A TOML file of settings and variants.
+        select: A rule, such as "accuracy". The variants then run on validation classes, and only each
+            method's winner runs on the tail.
+        out: The folder for records, predictions and models.
+        options: Fields of `DataOptions` and `Execution`.
     """
     execution = Execution(
         **{item.name: options.pop(item.name) for item in fields(Execution) if item.name in options}
     )
     seeds, learners = listed("seed", seed), listed("learner", learner)
-    for own in seeds:
-        check_range("seed", own, 0, 2**32 - 1)
+    for number in seeds:
+        check_range("seed", number, 0, 2**32 - 1)
     per_class = count_or_word(queries)
     samplings = [
         tuple(
@@ -101,28 +110,28 @@ def bench(
     folder, jobs, backbones = out_folder(out), [], listed("backbone", backbone)
     if math.prod(map(len, (samplings, learners, backbones, stacks, seeds))) > MAX_SWEEP:
         raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
-    for loaded, arguments in datasets:
-        chosen, fitters = preset or default_preset(loaded), dict.fromkeys([*learners, *floors(loaded)])
-        for suites, fitter, body, (variant, layers), own in itertools.product(
-            samplings, fitters, backbones, stacks, seeds
-        ):
-            jobs.append(
-                Job(
-                    loaded,
-                    suites,
-                    fitter,
-                    body,
-                    chosen,
-                    layers,
-                    variant,
-                    own,
-                    "auto",
-                    folder,
-                    arguments,
-                    given,
-                )
+    for loaded, request in datasets:
+        chosen, fitters = preset or default_preset(loaded.name), dict.fromkeys([*learners, *floors(loaded)])
+        jobs += [
+            Job(
+                loaded,
+                suites,
+                fitter,
+                network,
+                chosen,
+                layers,
+                variant,
+                number,
+                "auto",
+                folder,
+                request,
+                given,
             )
-    return run_jobs(jobs, execution)
+            for suites, fitter, network, (variant, layers), number in itertools.product(
+                samplings, fitters, backbones, stacks, seeds
+            )
+        ]
+    return run_selected(jobs, execution, select) if select else run_jobs(jobs, execution)
 
 
 def floors(dataset: Dataset) -> list[str]:
@@ -136,7 +145,7 @@ def _setting_stacks(
     """Each variant's name and layers: the file, the file's variant, then the caller's."""
     file = read_toml(Path(config)) if config else {}
     named = file.pop("variants", {"": {}})
-    if not (isinstance(named, dict) and named and all(isinstance(own, dict) for own in named.values())):
+    if not (isinstance(named, dict) and named and all(isinstance(table, dict) for table in named.values())):
         raise MetadermError(f"{config}: each variant is a table of settings, such as [variants.wide].")
     if episodes is not None:
         check_range("episodes", episodes, 1, 1_000_000)
@@ -152,37 +161,13 @@ def _setting_stacks(
 
 def _datasets(
     choices: Any, data: str | Path | None, options: dict[str, Any]
-) -> list[tuple[Dataset, tuple[str, ...]]]:
-    """Each dataset, with the words that name it in a recorded command."""
+) -> list[tuple[Dataset, DataRequest]]:
+    """Each dataset, with what a record may say of how it was read."""
     datasets = []
     for choice in [choices] if isinstance(choices, Dataset) else listed("dataset", choices):
-        loaded, words = open_dataset(choice, data, options)
+        loaded, request = open_dataset(choice, data, options)
         note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
         for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
             note(f"  {side} ({len(classes)}): {some(classes, 20)}")
-        datasets.append((loaded, words))
+        datasets.append((loaded, request))
     return datasets
-
-
-def _records(answer: Answer) -> list[Record]:
-    found = [(stored_record(path), variant) for path, variant in answer]
-    return [record.model_copy(update={"variant": variant}) for record, variant in found if record]
-
-
-def run_jobs(jobs: list[Job], execution: Execution) -> list[Record]:
-    request = request_path(jobs, execution)
-    answer = recall(request)
-    if answer and len(records := _records(answer)) == len(answer):
-        note("Answered from the store.")
-        return records
-
-    from metaderm.runs.sweep import plan_sweep, run_sweep  # these import torch
-
-    planned = plan_sweep(jobs, execution)
-    failures = run_sweep(planned, execution)
-    answer = [(plan.record_path, plan.variant) for plans in planned for plan in plans]
-    if failures:
-        raise JobsFailed(failures, _records(answer))
-    if request and not any(plans[0].method.user_files for plans in planned):
-        remember(request, answer)
-    return _records(answer)

@@ -1,6 +1,6 @@
 """What `metaderm list` shows."""
 
-from metaderm.backbones.catalog import BACKBONES
+from metaderm.backbones.resolve import BACKBONES
 from metaderm.config.plugins import load_class
 from metaderm.data.catalog import DATASETS
 from metaderm.episodes.protocols import PROTOCOLS

@@ -8,7 +8,8 @@ import numpy as np
 from metaderm.backbones.catalog import FROM_FILES
 from metaderm.backbones.pretraining import saw_test_set
 from metaderm.config.settings import assignment, in_scope, shareable
-from metaderm.results.record import FIXED_FLOORS
+from metaderm.learners.catalog import FIXED_FLOORS
+from metaderm.learners.few_shot import FewShotInfo
 from metaderm.runs.plan import Plan
 
 CURVE_POINTS = 50
@@ -20,20 +21,21 @@ def _shared_settings(plan: Plan) -> dict[str, Any]:
 
 def _command(plan: Plan) -> str:
     job, method = plan.job, plan.method
-    words = ["metaderm", "bench", *job.data_arguments, "--learner", method.learner_name]
-    if method.learner_name not in FIXED_FLOORS:
+    words = ["metaderm", "bench", *job.data.words, "--learner", method.learner_id.name]
+    if method.learner_id.name not in FIXED_FLOORS:
         family = method.backbone.family
-        words += ["--backbone", f"{family}:FILE" if family in FROM_FILES else method.backbone_name]
+        words += ["--backbone", f"{family}:FILE" if family in FROM_FILES else method.backbone_id.name]
     words += [*plan.trial.arguments(), "--preset", job.preset, "--seed", str(job.seed)]
-    settings = _shared_settings(plan) | {"precision": method.budget.precision}
+    settings = _shared_settings(plan) | {"precision": method.run_settings.precision}
     given = (
         list(in_scope(job.layers, method.scopes)) if isinstance(job.learner, str) else list(method.settings)
     )
-    changed = [name for name in given if name in settings and method.learner_name not in FIXED_FLOORS]
+    changed = [name for name in given if name in settings and method.learner_id.name not in FIXED_FLOORS]
     for name in changed:
         if settings[name] is not None:
             words += ["--set", assignment(name, settings[name])]
-    return shlex.join(words)
+    named = method.display_name and "display_name" in given
+    return shlex.join(words + ["--set", assignment("display_name", method.display_name)] * bool(named))
 
 
 def _curve(losses: list[float]) -> list[tuple[int, float]]:
@@ -41,29 +43,32 @@ def _curve(losses: list[float]) -> list[tuple[int, float]]:
     return [(int(steps[-1]) + 1, round(float(np.mean(np.take(losses, steps))), 4)) for steps in stretches]
 
 
-def describe_method(plan: Plan, preparations: list[dict[str, Any]]) -> dict[str, Any]:
+def describe_method(plan: Plan, models: list[FewShotInfo]) -> dict[str, Any]:
+    """The fields of `Record`, from each fold's model."""
     job, dataset, method = plan.job, plan.job.dataset, plan.method
     learner, pretraining = method.learner, method.backbone.pretrained_on()
     revisions = {"learner": learner.revision, "backbone": method.backbone.revision}
     return {
         "key": plan.key,
         "command": _command(plan),
-        "learner": method.learner_name,
-        "backbone": method.backbone_name,
+        "learner": method.learner_id.name,
+        "backbone": method.backbone_id.name,
         "revisions": revisions | ({"recipe": learner.recipe.revision} if learner.recipe else {}),
         "preset": job.preset,
         "variant": plan.variant,
+        "name": plan.name,
+        "data": job.data,
         "settings": _shared_settings(plan),
         "user_files": method.user_files,
         "seed": job.seed,
         "transductive": learner.transductive,
         "pretraining": pretraining,
         "saw_test_set": saw_test_set(dataset.name, method.backbone.unchecked_pretraining()),
-        "parameters": preparations[0]["parameters"],
-        "flops": preparations[0]["flops"],
+        "parameters": models[0].parameters,
+        "flops": models[0].flops,
         "device": plan.compute.kind,
         "precision": plan.compute.precision,
         "models": [preparation.key for preparation in plan.preparations],
-        "training_curve": _curve(preparations[0]["losses"]),
-        "train_seconds": round(sum(facts["seconds"] for facts in preparations), 2),
+        "training_curve": _curve(models[0].losses),
+        "train_seconds": round(sum(model.seconds for model in models), 2),
     }

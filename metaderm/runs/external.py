@@ -10,10 +10,12 @@ from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.results.record import EXTERNAL, Record
-from metaderm.runs.request import open_dataset, out_folder
-from metaderm.runs.trial import Trial, suite_length
+from metaderm.results.request import open_dataset
+from metaderm.results.saving import save_record
+from metaderm.results.trial import Trial, suite_length
 from metaderm.scoring.predictions import read_predictions
 from metaderm.store.keys import content_key
+from metaderm.store.layout import out_folder
 
 EPISODES = 600
 
@@ -42,8 +44,20 @@ def score_predictions(
 ) -> Record:
     """Score a table of `episode`, `image`, `class`, `probability`, and save the record under `out`.
 
-    The episodes are those of the file `suite`, or those that the other arguments draw. `pretraining` names
-    the data behind the method's starting weights, or is "none". `options` are the fields of `DataOptions`.
+    Args:
+        predictions: The table's file.
+        dataset: A name, or a `Dataset`.
+        data: The dataset's folder or table.
+        learner: The method's name.
+        pretraining: The data behind its starting weights, or "none".
+        transductive: Whether a query's score may depend on the other queries.
+        backbone: Its network's name.
+        suite: A file from `metaderm episodes`. Without one, the arguments below draw the episodes.
+        ways, shots, protocol, split, queries, with_head, episode_seed: As in `Sampling`.
+        episodes: How many there are. By default all of `suite`, or 600.
+        seed: The one that the method was trained with.
+        out: The folder for the record.
+        options: Fields of `DataOptions`.
     """
     if not (learner.strip() and pretraining.strip()):
         raise MetadermError("Name the method with --learner, and its --pretraining: the data, or none.")
@@ -51,7 +65,7 @@ def score_predictions(
     sampling = Sampling(
         protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed
     )
-    folder, (loaded, words) = out_folder(out), open_dataset(dataset, data, options)
+    folder, (loaded, request) = out_folder(out), open_dataset(dataset, data, options)
     count, given = EPISODES if episodes is None else episodes, None
     if suite:
         sampling, length, given = read_suite(Path(suite), loaded, sampling)
@@ -63,9 +77,12 @@ def score_predictions(
     named = ["--learner", learner, *["--backbone", backbone] * bool(backbone), *declared, "--seed", str(seed)]
     key = content_key(trial.key, named, probabilities)
     corpus = "" if pretraining.strip().lower() == "none" else pretraining
-    facts = {
+    method = {
+        "data": request,
         "key": key,
-        "command": shlex.join(["metaderm", "score", "PREDICTIONS", *words, *trial.arguments(), *named]),
+        "command": shlex.join(
+            ["metaderm", "score", "PREDICTIONS", *request.words, *trial.arguments(), *named]
+        ),
         "learner": learner,
         "backbone": backbone,
         "preset": EXTERNAL,
@@ -74,4 +91,6 @@ def score_predictions(
         "pretraining": corpus,
         "saw_test_set": saw_test_set(loaded.name, corpus),
     }
-    return trial.save(drawn, probabilities, facts, trial.record_path(folder, learner, backbone, key))
+    return save_record(
+        trial, drawn, probabilities, trial.record_path(folder, learner, backbone, key), **method
+    )

@@ -8,6 +8,8 @@ from metaderm.config.settings import Settings
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.sampler import Sampling
 from metaderm.episodes.suite import Episodes
+from metaderm.results.record import Selection
+from metaderm.results.request import DataRequest
 
 
 @dataclass(frozen=True)
@@ -24,5 +26,6 @@ class Job:
     seed: int
     device: str
     out: Path
-    data_arguments: tuple[str, ...]  # for the recorded command, with placeholders for private values
+    data: DataRequest
     suite: Episodes | None = None  # from a user's file
+    selection: Selection | None = None  # how its variant was chosen

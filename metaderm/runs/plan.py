@@ -7,12 +7,12 @@ from pathlib import Path
 
 from metaderm.backbones.base import Lookup
 from metaderm.compute import Compute, plan_compute
-from metaderm.config.settings import flatten, names_file, preset_settings
+from metaderm.config.settings import names_file, preset_settings
 from metaderm.episodes.sampler import Sampling
+from metaderm.learners.method import Method, resolve_method
+from metaderm.results.trial import Trial
 from metaderm.runs.job import Job
-from metaderm.runs.method import Method, resolve_method
 from metaderm.runs.prepare import Preparation
-from metaderm.runs.trial import Trial
 from metaderm.store.hashes import file_hash
 from metaderm.store.keys import content_key
 
@@ -41,10 +41,18 @@ class Plan:
         ]
 
     @property
+    def name(self) -> str:
+        """For tables. A row must not pass for a method whose training was left out."""
+        method = self.method
+        if method.skips_recipe:
+            return f"{method.display_name or method.learner_id.name} (not trained)"
+        return method.display_name
+
+    @property
     def variant(self) -> str:
         """The variant's name, with the hash of a file in place of its path."""
         name = self.job.variant
-        values = flatten(self.method.backbone) | flatten(self.method.learner)
+        values = self.method.settings
         for setting in (setting for setting in values if names_file(values[setting])):
             path = Path(str(values[setting]))
             hidden = f"{setting}={file_hash(path)[:8] if path.is_file() else 'FILE'}"
@@ -63,7 +71,7 @@ class Plan:
     @property
     def record_path(self) -> Path:
         return self.trial.record_path(
-            self.job.out, self.method.learner_name, self.method.backbone_name, self.key
+            self.job.out, self.method.learner_id.name, self.method.backbone_id.name, self.key
         )
 
 
@@ -76,7 +84,8 @@ def plan_job(job: Job) -> list[Plan]:
         )
     method = resolve_method(job.learner, job.backbone, preset_settings(job.preset), job.layers, training_ways)
     plans = [
-        Plan(job, method, plan_compute(job.device, method.budget.precision), own) for own in job.samplings
+        Plan(job, method, plan_compute(job.device, method.run_settings.precision), sampling)
+        for sampling in job.samplings
     ]
     for plan in plans:
         for preparation in plan.preparations:

@@ -5,22 +5,37 @@ from pathlib import Path
 
 from metaderm.compute import local_compute
 from metaderm.config.settings import assignment, flatten, in_scope, preset_settings
+from metaderm.errors import MetadermError
+from metaderm.learners.catalog import UNTRAINED
+from metaderm.learners.method import check_settings, resolve_method
 from metaderm.progress import note
-from metaderm.results.record import UNTRAINED
-from metaderm.runs.execution import Execution
-from metaderm.runs.executors import execute, is_finished
+from metaderm.results.record import Record, stored_record, write_record
+from metaderm.results.records import Records
+from metaderm.runs.executors.dispatch import execute, is_finished
+from metaderm.runs.executors.options import Execution
 from metaderm.runs.job import Job
-from metaderm.runs.method import check_settings, resolve_method
 from metaderm.runs.plan import Plan, plan_job
+from metaderm.text import counted
+
+
+class JobsFailed(MetadermError):
+    """Some jobs failed. `records` holds the results of the others."""
+
+    def __init__(self, failures: list[str], records: Records) -> None:
+        listed = "".join(f"\n  {failure}" for failure in failures)
+        super().__init__(
+            f"{counted(len(failures), 'job')} failed. Running again does only what is missing.{listed}"
+        )
+        self.records = records
 
 
 def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
     """Each job's plans. Jobs that would repeat another, such as a floor for each backbone, are dropped."""
     device = execution.device
+    if execution.executor != "local" and device == "auto":  # a job sees only the GPUs that it asks for
+        device = "cuda" if execution.gpus else "cpu"
     if execution.executor != "slurm":
         device = local_compute(device).device
-    elif device == "auto":
-        device = "cuda" if execution.gpus else "cpu"
     planned = [plan_job(replace(job, device=device)) for job in jobs]
     check_settings([plans[0].method for plans in planned], [layer for job in jobs for layer in job.layers])
     if limits := [limit for plans in planned if (limit := plans[0].method.most_episodes)]:
@@ -48,7 +63,7 @@ def _untrained(plan: Plan) -> Job | None:
     job, method = plan.job, plan.method
     if method.learner.recipe is None or method.backbone.pretrained_on():
         return None
-    backbone = job.backbone or method.backbone_reference
+    backbone = job.backbone or method.backbone_id.reference
     usual = resolve_method(UNTRAINED, backbone, preset_settings(job.preset)).settings
     shared = {*flatten(method.backbone), "features", "ridge", "reference_images"}
     changes = {
@@ -57,12 +72,16 @@ def _untrained(plan: Plan) -> Job | None:
     given = in_scope(job.layers, method.scopes)
     implied = [assignment(name, value) for name, value in changes.items() if name not in given]
     variant = " ".join([job.variant, *implied] if isinstance(job.learner, str) else [job.variant]).strip()
-    layers = (changes | {name: given[name] for name in given.keys() & flatten(method.budget)},)
-    return replace(job, learner=UNTRAINED, backbone=backbone, layers=layers, variant=variant)
+    layers = (changes | {name: given[name] for name in given.keys() & flatten(method.run_settings)},)
+    return replace(job, learner=UNTRAINED, backbone=backbone, layers=layers, variant=variant, selection=None)
 
 
-def run_sweep(planned: list[list[Plan]], execution: Execution) -> list[str]:
-    """Compute the missing results. Returns a line for each job that failed."""
+def run_jobs(jobs: list[Job], execution: Execution) -> Records:
+    return run_planned(plan_sweep(jobs, execution), execution)
+
+
+def run_planned(planned: list[list[Plan]], execution: Execution) -> Records:
+    """Compute the missing results, and collect them all."""
     missing = [plans for plans in planned if not is_finished(plans)]
     if len(missing) < len(planned):
         note(f"{len(planned) - len(missing)} of {len(planned)} jobs are answered from the store.")
@@ -73,7 +92,26 @@ def run_sweep(planned: list[list[Plan]], execution: Execution) -> list[str]:
             assignment(*item) for item in method.settings.items() if item[1] not in (None, "")
         )
         where = f"{plan.job.preset} preset, {compute.device}, {compute.precision}, {method.episodes} episodes"
-        lines.append(f"{method.learner_name} with {method.backbone_name} ({where}): {settings}")
+        lines.append(f"{method.title} ({where}): {settings}")
+        if method.skips_recipe:
+            lines.append(
+                f"{method.title} is not trained, since the backbone is frozen and the learner has no module "
+                "of its own. Only its way of scoring is tested. --set tune=true trains a pretrained network."
+            )
     for line in dict.fromkeys(lines):
         note(line)
-    return [str(failure) for failure in execute(missing, execution)] if missing else []
+    failures = [str(failure) for failure in execute(missing, execution)] if missing else []
+    stored = [(plan, stored_record(plan.record_path)) for plans in planned for plan in plans]
+    records = Records(_labelled(record, plan) for plan, record in stored if record)
+    if failures:
+        raise JobsFailed(failures, records)
+    return records
+
+
+def _labelled(record: Record, plan: Plan) -> Record:
+    """Names are in no key, so a stored result takes this run's. Its file keeps a new name or selection."""
+    given = {"name": plan.name, "selection": plan.job.selection}
+    changes = {field: value for field, value in given.items() if value and value != getattr(record, field)}
+    if changes:
+        record = write_record(record.model_copy(update=changes), record.path)
+    return record.model_copy(update={"variant": plan.variant})

@@ -7,7 +7,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 # Only these are ever cleared, in case $METADERM_CACHE names a folder that holds other things.
-SECTIONS = ("answers", "checks", "embeddings", "hashes", "outputs", "pixels")
+SECTIONS = ("checks", "embeddings", "hashes", "outputs", "pixels")
 
 
 def cache_root() -> Path:

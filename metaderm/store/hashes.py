@@ -37,7 +37,9 @@ def file_hashes(paths: Sequence[str]) -> np.ndarray:
     def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ThreadPoolExecutor(THREADS) as pool, progress("Hashing files", len(missing), unit="file") as bar:
             for stretch in np.array_split(missing, len(missing) // (THREADS * 256) + 1):
-                shares = [[paths[position] for position in own] for own in np.array_split(stretch, THREADS)]
+                shares = [
+                    [paths[position] for position in share] for share in np.array_split(stretch, THREADS)
+                ]
                 yield stretch, np.concatenate(list(pool.map(_digests, shares)))
                 bar.update(len(stretch))
 

@@ -16,34 +16,34 @@ from metaderm.store.documents import check_format
 from metaderm.store.files import locked, write_bytes
 from metaderm.store.migrations import migrated_model
 
-FORMAT = 2
-Weights = tuple[dict[str, Tensor], dict[str, Any]]  # tensors, and the facts that describe them
+FORMAT = 3
+Weights = tuple[dict[str, Tensor], dict[str, Any]]  # tensors, and the JSON that describes them
 
 
 class DamagedWeights(MetadermError):
     pass
 
 
-def save_weights(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
-    write_bytes(path, weights_bytes(tensors, facts))
+def save_weights(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> None:
+    write_bytes(path, weights_bytes(tensors, header))
 
 
-def weights_bytes(tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> bytes:
+def weights_bytes(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> bytes:
     dense = {
         name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
-    return save(dense, {"metaderm": json.dumps({"format": FORMAT, **facts})})
+    return save(dense, {"metaderm": json.dumps({"format": FORMAT, **header})})
 
 
 def load_weights(path: Path) -> Weights:
     try:
         with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["metaderm"])
+            header = json.loads((file.metadata() or {})["metaderm"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, ValueError) as error:
         raise DamagedWeights(f"{path} is damaged, or is not a metaderm model ({error}).") from error
-    check_format(path, facts["format"], FORMAT)
-    return tensors, migrated_model(facts)
+    check_format(path, header["format"], FORMAT)
+    return migrated_model(tensors, header)
 
 
 def build_once(path: Path, build: Callable[[], Weights]) -> Weights:
@@ -56,6 +56,14 @@ def build_once(path: Path, build: Callable[[], Weights]) -> Weights:
                 note(f"{error} It is built again.")
         save_weights(path, *build())
     return load_weights(path)
+
+
+def trained_once(path: Path, train: Callable[[Path], Weights]) -> Weights:
+    """As `build_once`. `train` gets the path for its checkpoints, which are deleted at the end."""
+    checkpoint = path.with_suffix(".checkpoint")
+    weights = build_once(path, lambda: train(checkpoint))
+    checkpoint.unlink(missing_ok=True)
+    return weights
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -1,1 +1,1 @@
-"""The optimiser loop, the adaptation loop and fitted models."""
+"""The optimiser loop, the adaptation loop, and what they are fed."""

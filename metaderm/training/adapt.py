@@ -1,7 +1,7 @@
 """The one adaptation loop: gradient steps on support sets, for several episodes at once.
 
-Each episode has its own copy of the weights, stacked along a first axis E. A network here is a
-`Sequential` whose last module is the linear `head`.
+Each episode has its own copy of the weights, stacked along a first axis E.
+A network's classifier is linear here.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from metaderm.backbones.winograd import direct_convolutions
 from metaderm.config.bounds import Count, Positive, Steps
+from metaderm.store.weights import section
 from metaderm.training.muon import filter_direction, is_filter
+from metaderm.training.network import Network
 from metaderm.training.recipe import gradient_of, trainable
 
 State = dict[str, Tensor]
@@ -54,32 +56,29 @@ def run(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
     if len(inputs) == 1:  # vmap would cost the channels-last layout
         return functional_call(network, {name: t.squeeze(0) for name, t in state.items()}, inputs[0])[None]
     with direct_convolutions():
-        return vmap(lambda own, batch: functional_call(network, own, batch))(state, inputs)
+        return vmap(lambda weights, batch: functional_call(network, weights, batch))(state, inputs)
 
 
-def run_body(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
-    """As `run`, up to the head: [E, N, D]."""
-    assert isinstance(network, nn.Sequential)
-    return run(
-        network[:-1], {name: own for name, own in state.items() if not name.startswith("head.")}, inputs
-    )
+def run_encoder(network: Network, state: State, inputs: Tensor) -> Tensor:
+    """As `run`, up to the classifier: [E, N, D]."""
+    return run(network.encoder, section(state, "encoder"), inputs)
 
 
 def adapt(
-    network: nn.Module,
+    network: Network,
     state: State,
     inputs: Tensor,
     labels: Tensor,
     settings: Adaptation,
     moments: Tensor | None = None,
-    start_head: Callable[[Tensor], None] | None = None,
+    start_classifier: Callable[[Tensor], None] | None = None,
     added_loss: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Update `state` in place on inputs [E, S, ...] with labels [S]. Batch norm follows the network's mode.
 
     Batches are consecutive images, so the classes should alternate. `moments` [P + 1] is Adam's state from
     earlier tasks: the squared gradients' running mean, then that mean's total weight.
-    `start_head` may set the head from the first batch's embeddings. `added_loss` gives a further
+    `start_classifier` may set the classifier from the first batch's embeddings. `added_loss` gives a further
     loss [E] from each batch's.
     Returns the last batch's losses [E], and each episode's moments [E, P + 1].
     """
@@ -96,10 +95,12 @@ def adapt(
     for step in range(settings.adapt_steps):
         picked = torch.arange(step * batch, (step + 1) * batch, device=inputs.device) % shots
         with torch.enable_grad():
-            embeddings = run_body(network, state, inputs if batch == shots else inputs[:, picked])
-            if start_head and step == 0:
-                start_head(embeddings.detach())
-            logits = torch.baddbmm(state["head.bias"][:, None], embeddings, state["head.weight"].mT).float()
+            embeddings = run_encoder(network, state, inputs if batch == shots else inputs[:, picked])
+            if start_classifier and step == 0:
+                start_classifier(embeddings.detach())
+            logits = torch.baddbmm(
+                state["classifier.bias"][:, None], embeddings, state["classifier.weight"].mT
+            ).float()
             each = F.cross_entropy(logits.mT, labels[picked].expand(episodes, -1), reduction="none")
             losses = (each * balance[picked]).sum(1) / balance[picked].sum()
             losses = losses + added_loss(embeddings) if added_loss else losses

@@ -1,6 +1,7 @@
 """Random, augmented batches of the training images."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from metaderm.training.augment import Augmentation
 
 @dataclass(frozen=True)
 class TrainingSet:
-    pixels: Rows | Tensor  # uint8 [N, H, W, 3]; or embeddings [N, D], to train a head alone
+    pixels: Any  # uint8 [N, H, W, 3]; or embeddings [N, D], to train what follows the encoder
     pool: Pool
     device: str
     targets: Tensor | None = None  # on the device, for a recipe that learns more than the pool's classes
@@ -26,15 +27,15 @@ class TrainingSet:
         return len(self.pool.sizes)
 
 
-def training_set(pixels: Rows, labels: np.ndarray, groups: np.ndarray, compute: Compute) -> TrainingSet:
+def training_set(pixels: Any, labels: np.ndarray, groups: np.ndarray, compute: Compute) -> TrainingSet:
     """Labels are 0..C-1."""
     pool = pool_of(np.arange(len(labels)), labels, groups, labels.max() + 1)
-    return TrainingSet(compute.hold(pixels), pool, compute.device)
+    return TrainingSet(compute.hold(pixels) if isinstance(pixels, Rows) else pixels, pool, compute.device)
 
 
 @dataclass(frozen=True)
 class Batches:
-    """One task's source of batches. Its generator depends on the seed, the step and the task alone."""
+    """A source of batches. Its generator depends on the seed, the step and its place in the step alone."""
 
     data: TrainingSet
     augmentation: Augmentation

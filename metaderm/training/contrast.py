@@ -5,13 +5,14 @@ a rare disease needs. Telling every image from every other asks for all that var
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from metaderm.config.bounds import NonNegative, Positive, Steps
+from metaderm.config.settings import Settings
 from metaderm.training.augment import Augmentation
 from metaderm.training.recipe import Recipe
 
@@ -31,6 +32,15 @@ def contrast_loss(embeddings: Tensor, temperature: float) -> Tensor:
 @dataclass(frozen=True)
 class Contrastive(Recipe):
     """A recipe that sees each image in two augmentations, and adds their contrast to its loss."""
+
+    # A pretrained network needs no help in learning features, and is too large for our batches.
+    when_tuning: ClassVar[Settings] = {
+        "steps": 600,
+        "optimizer": "adam",
+        "contrast_weight": 0,
+        "shift": 0.05,
+        "jitter": 0.2,
+    }
 
     steps: Steps = 300
     optimizer: Literal["adam", "sgd", "muon"] = "muon"

@@ -1,10 +1,7 @@
 """The one optimiser loop. It resumes from its checkpoint to the same numbers."""
 
-import copy
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,24 +11,17 @@ from torch import Tensor, nn
 
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.encoder import as_images
-from metaderm.compute import Compute
+from metaderm.compute import Compute, seeded
 from metaderm.errors import MetadermError
 from metaderm.progress import note, progress
 from metaderm.store.weights import DamagedWeights, load_weights, save_weights, section
 from metaderm.training.batches import Batches, TrainingSet
+from metaderm.training.network import replica
 from metaderm.training.recipe import Recipe, trainable
 
 CHECKPOINT_SECONDS = 30
 CHECK_STEPS = 20  # reading a loss makes the host wait for a GPU, so it is done in arrears
 COLOR_PIXELS = 1 << 21  # about so many give the colours' statistics
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's generator, and leave the caller's as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield
 
 
 def train(
@@ -49,29 +39,28 @@ def train(
     rates = [group["lr"] for group in optimizer.param_groups]
     losses = torch.zeros(recipe.steps, device=compute.device)
     first, seconds = _resume(checkpoint, network, optimizer, losses)
-    # Tasks share the weights, but each updates batch-norm statistics of its own.
-    replicas = [network] + [
-        copy.deepcopy(network, {id(w): w for w in weights}) for _ in range(recipe.tasks - 1)
-    ]
-    # Dropout draws from one global generator, so the tasks must then take turns.
-    random = any(getattr(module, "p", 0) or getattr(module, "drop_prob", 0) for module in network.modules())
+    # A step's batches share the weights, but each updates batch-norm statistics of its own.
+    replicas = [network, *(replica(network) for _ in range(recipe.tasks - 1))]
+    # Dropout draws from one global generator, so the batches must then take turns.
+    random = first < recipe.steps and _draws_numbers(network, recipe, data, compute)
 
-    def run_task(step: int, task: int) -> list[Tensor]:
-        rng = np.random.default_rng([seed, step, task])
+    def run_batch(step: int, place: int) -> list[Tensor]:
+        rng = np.random.default_rng([seed, step, place])
         if random:
             torch.manual_seed(int(rng.integers(2**62)))
         with compute.autocast():
-            loss, gradients = recipe.gradients(replicas[task], Batches(data, recipe.augmentation, rng))
+            loss, gradients = recipe.gradients(replicas[place], Batches(data, recipe.augmentation, rng))
         return [loss.detach().float(), *gradients]
 
     saved = time.monotonic()
     started = saved - seconds
     with (
+        seeded(seed),
         compute.workers(1 if random else recipe.tasks) as spread,
         progress(f"Training ({recipe.name})", recipe.steps, first, "step") as bar,
     ):
         for step in range(first, recipe.steps):
-            losses[step], *gradients = _mean(list(spread(partial(run_task, step), range(recipe.tasks))))
+            losses[step], *gradients = _mean(list(spread(partial(run_batch, step), range(recipe.tasks))))
             for weight, gradient in zip(weights, gradients, strict=True):
                 # A fused optimiser reads a gradient in its weight's memory layout.
                 weight.grad = torch.empty_like(weight).copy_(gradient)
@@ -91,6 +80,19 @@ def train(
     return losses.cpu().numpy(), time.monotonic() - started
 
 
+def _draws_numbers(network: nn.Module, recipe: Recipe, data: TrainingSet, compute: Compute) -> bool:
+    """Whether a batch's loss uses torch's generator. One batch is tried on a replica, to see."""
+
+    def states() -> list[Tensor]:
+        device = [] if compute.kind == "cpu" else [getattr(torch, compute.kind).get_rng_state(compute.device)]
+        return [torch.get_rng_state(), *device]
+
+    with seeded(0), compute.autocast():
+        before = states()
+        recipe.gradients(replica(network), Batches(data, recipe.augmentation, np.random.default_rng(0)))
+        return not all(map(torch.equal, before, states()))
+
+
 def _fit_colors(network: nn.Module, data: TrainingSet) -> None:
     for module in network.modules():
         if isinstance(module, Decorrelation) and not module.fitted:
@@ -107,12 +109,12 @@ def _mean(lists: list[list[Tensor]]) -> list[Tensor]:
 
 def _share_statistics(replicas: list[nn.Module]) -> None:
     statistics = [
-        [buffer for buffer in replica.buffers() if buffer.is_floating_point()] for replica in replicas
+        [buffer for buffer in network.buffers() if buffer.is_floating_point()] for network in replicas
     ]
     if len(replicas) > 1 and statistics[0]:
         mean = _mean(statistics)
-        for own in statistics:
-            torch._foreach_copy_(own, mean)
+        for buffers in statistics:
+            torch._foreach_copy_(buffers, mean)
 
 
 def _checked_loss(losses: Tensor, recipe: Recipe) -> float:
@@ -132,9 +134,9 @@ def _save(
     tensors = network.state_dict(prefix="network.") | {"losses": losses}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {
-            f"optimizer.{number}.{name}": torch.as_tensor(own)
-            for name, own in state.items()
-            if own is not None
+            f"optimizer.{number}.{name}": torch.as_tensor(value)
+            for name, value in state.items()
+            if value is not None
         }
     save_weights(path, tensors, {"seconds": seconds})
 
@@ -145,7 +147,7 @@ def _resume(
     if path is None or not path.exists():
         return 0, 0.0
     try:
-        tensors, facts = load_weights(path)
+        tensors, header = load_weights(path)
     except DamagedWeights as error:
         note(f"{error} Training starts again.")
         return 0, 0.0
@@ -158,4 +160,4 @@ def _resume(
     done = len(tensors["losses"])
     losses[:done] = tensors["losses"]
     note(f"Resuming training at step {done}")
-    return done, facts["seconds"]
+    return done, header["seconds"]

@@ -64,7 +64,7 @@ def test_the_command_writes_groups_that_load_and_a_safe_sheet(tmp_path, monkeypa
         Image.fromarray(image).save(data / f"={row:03d}.png")
         lines.append(f"={row:03d}.png,<script>{row // 100}")
     (data / "labels.csv").write_text("\n".join(lines))
-    monkeypatch.setattr("metaderm.runs.embed.embed_dataset", lambda *_, **settings: features())
+    monkeypatch.setattr("metaderm.backbones.embed.embed_dataset", lambda *_, **settings: features())
     output = metaderm("audit", "duplicates", "--dataset", "custom", "--data", str(data), "--json")
     assert json.loads(output)["groups"] == COUNT - 20
     sheet, groups = Path("runs/contact_sheet.html").read_text(), Path("runs/groups.csv")

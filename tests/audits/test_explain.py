@@ -19,7 +19,7 @@ from metaderm.audits.explain.explanation import Overlay
 from metaderm.audits.explain.own_dataset import unseen_images
 from metaderm.audits.subject import open_subject
 from metaderm.cli.main import main
-from metaderm.predict.few_shot import FewShot
+from metaderm.learners.few_shot import FewShotModel
 from metaderm.reports.saliency import save_pictures, sheet
 
 FEW = {"measured": 5, "drawn": 2, "points": 8}
@@ -79,8 +79,8 @@ def test_a_whole_classifier_is_explained_on_groups_that_it_has_not_seen(masked, 
 @pytest.mark.parametrize("learner", ["protonet", "reptile", "bdcspn"])
 def test_a_few_shot_model_is_explained_on_other_lesions_than_its_support(run, masked, monkeypatch, learner):
     run(masked, learner, "p4m", {"filters": [2, 2]})
-    fitted, fit = [], FewShot.fit
-    monkeypatch.setattr(FewShot, "fit", lambda *given: fitted.append(given[3]) or fit(*given))
+    fitted, fit = [], FewShotModel.fit
+    monkeypatch.setattr(FewShotModel, "fit", lambda *given: fitted.append(given[1].names) or fit(*given))
     found = explain("runs", dataset=masked, settings=FEW | {"drawn": 60})
     table = masked.table.set_index("image")
     support, shown = table.loc[fitted[0]], table.loc[[own.image for own in found.overlays]]

@@ -16,7 +16,7 @@ from metaderm.backbones.base import Backbone
 from metaderm.backbones.convnet import P4M, Plain
 from metaderm.backbones.encoder import Encoder, as_images
 from metaderm.backbones.pretrained import Joined, TimmNetwork
-from metaderm.training.model import Model
+from metaderm.models.model import Model, ModelInfo
 
 SIZE = 32
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, SIZE, SIZE, 3), np.uint8)
@@ -34,7 +34,7 @@ def model_of(backbone, network=None, classes="ab"):
     encoder = Encoder(backbone, network or backbone.network())
     head = nn.Linear(len(encoder.probe()), len(classes))
     head.weight.data[0] += head.weight.data.std()
-    return Model(nn.Sequential(encoder, head), classes, backbone.size, {})
+    return Model(encoder, head, ModelInfo(kind="linear", classes=tuple(classes)))
 
 
 def timm_model(*names, readout="last"):
@@ -57,7 +57,7 @@ def assert_map(found, expected):
 
 
 def contrast(model):
-    return (model.network[1].weight[0] - model.network[1].weight[1]).detach()[:, None, None]
+    return (model.classifier.weight[0] - model.classifier.weight[1]).detach()[:, None, None]
 
 
 def test_the_gradient_is_that_of_the_loss_even_where_the_model_is_sure():
@@ -65,21 +65,21 @@ def test_the_gradient_is_that_of_the_loss_even_where_the_model_is_sure():
     images = as_images(PIXELS).requires_grad_()
     F.cross_entropy(model(images), torch.as_tensor(FIRST)).backward()
     assert_map(saliency(model, PIXELS, FIRST).maps["gradient"], images.grad.abs().sum(1))
-    model.network[1].bias.data[0] += 500  # the loss and its gradient now round to zero
+    model.classifier.bias.data[0] += 500  # the loss and its gradient now round to zero
     assert_map(saliency(model, PIXELS).maps["gradient"], images.grad.abs().sum(1))
 
 
 @pytest.mark.parametrize("windowed", [True, False])
 def test_grad_cam_is_the_class_activation_map_under_average_pooling(windowed):
     model = model_of(replace(PLAIN, readout="last"))
-    expected = evidence(model.network[0].layers(as_images(PIXELS))[-1], contrast(model))
+    expected = evidence(model.encoder.layers(as_images(PIXELS))[-1], contrast(model))
     assert_map(saliency(model, PIXELS, FIRST, windowed).maps["grad_cam"], expected)
 
 
 @pytest.mark.parametrize("windowed", [True, False])
 def test_grad_cam_adds_the_layers_that_the_readout_reads(windowed):
     model, expected = model_of(PLAIN), 0
-    layers = model.network[0].layers(as_images(PIXELS))
+    layers = model.encoder.layers(as_images(PIXELS))
     for maps, weights in zip(layers, contrast(model).split([3, 4, 6])[1:], strict=True):
         window = torch.as_tensor(centred_blob(maps.shape[-1], 0.2 if windowed else 1e6)).float()
         expected += evidence(maps * window / window.mean(), weights)
@@ -88,7 +88,7 @@ def test_grad_cam_adds_the_layers_that_the_readout_reads(windowed):
 
 def test_grad_cam_finds_the_maps_of_joined_timm_networks():
     model = timm_model("test_resnet", "test_vit")
-    (resnet, vit), images, kept = model.network[0].network, as_images(PIXELS), []
+    (resnet, vit), images, kept = model.encoder.network, as_images(PIXELS), []
     vit.model.blocks[-1].norm1.register_forward_hook(lambda _, __, output: kept.append(output))
     (gradient,) = torch.autograd.grad((model(images) @ torch.tensor([1.0, -1])).sum(), kept)
     patches, slopes = (own[:, 1:].mT.unflatten(2, (4, 4)) for own in (kept[0], gradient))
@@ -98,7 +98,7 @@ def test_grad_cam_finds_the_maps_of_joined_timm_networks():
         evidence(maps, contrast(model)[: maps.shape[1]]),
     )
     assert_map(saliency(model, PIXELS, FIRST).maps["grad_cam"], sum(parts))
-    model.network[1].weight.data[:, : maps.shape[1]] = 0
+    model.classifier.weight.data[:, : maps.shape[1]] = 0
     assert_map(saliency(model, PIXELS, FIRST).maps["grad_cam"], parts[0])
 
 
@@ -107,7 +107,7 @@ def test_grad_cam_finds_the_maps_of_joined_timm_networks():
     [
         lambda: model_of(P4M(size=SIZE, filters=(2, 3))),
         lambda: model_of(replace(PLAIN, views=8, zooms=(1, 0.5), readout="unit-layers")),
-        lambda: model_of(Backbone(size=SIZE, views=4), model_of(PLAIN).network[0]),  # as `trained:` nests
+        lambda: model_of(Backbone(size=SIZE, views=4), model_of(PLAIN).encoder),  # as `trained:` nests
     ],
 )
 def test_maps_of_an_invariant_model_turn_with_the_image(make):
@@ -128,7 +128,7 @@ def test_an_image_is_explained_alike_alone_and_the_model_is_left_as_it_was(reado
     together, alone = saliency(model, PIXELS), saliency(model, PIXELS[2:3])
     for method, maps in alone.maps.items():
         assert_map(together.maps[method][2:3], torch.as_tensor(maps))
-    assert not any(own._forward_hooks or "layers" in vars(own) for own in model.modules())
+    assert not any(own._forward_hooks for own in model.modules())
     assert all(weight.grad is None for weight in model.parameters())
 
 
@@ -160,9 +160,9 @@ def test_a_detector_of_lesions_off_the_centre_beats_every_control():
         mask[top : top + 4, left : left + 4] = True
     pixels = np.where(masks, 255, 100).astype(np.uint8)[..., None].repeat(3, 3)
     model = model_of(Backbone(size=16), nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU()))
-    for layer, bias in ((model.network[0].network[0], -2), (model.network[1], 0)):
+    for layer, bias in ((model.encoder.network[0], -2), (model.classifier, 0)):
         layer.weight.data.fill_(1), layer.bias.data.fill_(bias)
-    model.network[1].weight.data[1] = 0
+    model.classifier.weight.data[1] = 0
     values, _ = measure_shares(model, pixels, masks, None, 0.2)
     for method in ("gradient", "grad_cam"):
         assert values[f"{method}_inside"].value == pytest.approx(1)

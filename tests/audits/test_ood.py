@@ -54,7 +54,7 @@ def test_a_whole_classifier_forgets_the_tail_before_it_is_tested_on_it(dataset):
     assert groups(case.background) <= groups(dataset.take(subject.train_rows))
     head_rows = np.intersect1d(subject.train_rows, np.flatnonzero(dataset.table["label"].isin(dataset.head)))
     images = as_images(case.anomalies.pixels(16)[:])
-    torch.testing.assert_close(case.model(images), subject.classifier.refit(dataset, head_rows).model(images))
+    torch.testing.assert_close(case.model(images), subject.model.refit(dataset, head_rows)(images))
 
     study = audit_ood("tree", dataset, settings=QUICK, out="audit")
     assert study.values["AUROC, scan alone"].value > 0.95

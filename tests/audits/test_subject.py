@@ -6,7 +6,7 @@ import pytest
 
 from metaderm import Dataset, MetadermError, audit_ood, load_dataset, train_taxonomy
 from metaderm.audits.subject import open_subject
-from metaderm.runs.request import recorded_dataset
+from metaderm.results.request import DataRequest
 
 TINY = {"size": 16, "filters": [3], "steps": 2, "duplicates": "none"}
 
@@ -20,19 +20,19 @@ def test_a_run_is_audited_with_the_dataset_options_that_made_it(run):
 
 
 def test_all_private_options_are_asked_for_at_once():
-    command = "metaderm bench --dataset custom --data DATA --where WHERE --tail a --sheet SHEET"
+    request = DataRequest(name="custom", options={"data": None, "where": None, "tail": "a", "sheet": None})
     with pytest.raises(MetadermError, match=r"Give again: --data, --where, --sheet\."):
-        recorded_dataset(command, "runs", None, {})
+        request.completed("runs", None, {})
 
 
 def test_a_run_is_not_reopened_with_edited_code(run):
     code = "from metaderm.learners.simpleshot import SimpleShot\nclass Mine(SimpleShot): ..."
     Path("mine.py").write_text(code)
     run("demo", "mine.py:Mine")
-    assert open_subject("runs", learner="mine.py:Mine").saved.method.user_files
+    assert open_subject("runs", learner="mine.py:Mine").method.user_files
     Path("mine.py").write_text(code + "\nMine.revision = 2")
     with pytest.raises(MetadermError, match="other code or files"):
-        _ = open_subject("runs", learner="mine.py:Mine").saved
+        _ = open_subject("runs", learner="mine.py:Mine").model
 
 
 def test_a_classifier_is_not_audited_on_other_labels(stripes):
@@ -40,7 +40,7 @@ def test_a_classifier_is_not_audited_on_other_labels(stripes):
     first = train_taxonomy(dataset, backbone="plain", folds=2, settings=TINY)
     relabelled = Dataset.from_arrays(dataset.pixels(16)[:], np.roll(dataset.table["label"], 14))
     with pytest.raises(MetadermError, match="other labels"):
-        _ = open_subject("runs", relabelled).classifier
+        _ = open_subject("runs", relabelled).model
 
     path = next(Path("runs/studies").glob("*.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"seconds": 999}))

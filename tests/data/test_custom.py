@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 
 from metaderm import Dataset, MetadermError, format_results, load_dataset
+from metaderm.data.folders import image_files
 from metaderm.data.images import pictures
-from metaderm.data.load import image_files, labelled_images
+from metaderm.data.load import labelled_images
 from metaderm.data.tables.filters import matching_rows
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from metaderm import Dataset, MetadermError, Sampling, load_dataset, sample_episodes
 from metaderm.data.grouping.ids import matched_ids
-from metaderm.runs.request import open_dataset
+from metaderm.results.request import open_dataset
 
 PATIENTS = 24
 SPELLINGS = [

@@ -54,7 +54,7 @@ def test_isic_layouts_agree(challenge, tmp_path_factory, photos, table):
 
 def test_the_duplicates_benchmark_runs(challenge, tmp_path, monkeypatch, capsys):
     features = np.random.default_rng(0).normal(size=(8, 6))
-    monkeypatch.setattr("metaderm.runs.embed.embed_dataset", lambda *_, **__: features)
+    monkeypatch.setattr("metaderm.backbones.embed.embed_dataset", lambda *_, **__: features)
     save(tmp_path / "known.csv", from_img=IDS[:1], to_img=IDS[7:])
     monkeypatch.setattr("sys.argv", ["duplicates.py", str(challenge), str(tmp_path / "known.csv")])
     runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/accuracy/duplicates.py"), run_name="__main__")

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from metaderm import Dataset, Sampling
-from metaderm.runs.trial import Trial
+from metaderm.results.saving import save_record
+from metaderm.results.trial import Trial
 
 NAMES = ["<b>a&b</b>", "x_y 100%", "p|q $1$", "=1+1"]
 
@@ -27,9 +28,10 @@ def result(tmp_path):
             "key": key, "command": f"metaderm bench --learner {learner} --seed {seed}", "learner": learner,
             "backbone": "net", "preset": "standard", "seed": seed, "transductive": False, "pretraining": "",
             "saw_test_set": False, "models": (model,), "training_curve": [(1, 1.0)], "parameters": 1234,
+            "data": {"name": dataset.name},
         }  # fmt: skip
         path = trial.record_path(tmp_path / "runs", "method", "net", key)
-        return trial.save(episodes, odds / odds.sum(-1, keepdims=True), described | facts, path)
+        return save_record(trial, episodes, odds / odds.sum(-1, keepdims=True), path, **described | facts)
 
     save.folder, save.dataset, save.names = tmp_path / "runs", usual, NAMES
     return save

@@ -13,14 +13,14 @@ from metaderm.compute import Compute
 from metaderm.learners.catalog import LEARNERS
 from metaderm.learners.finetune import Finetune
 from metaderm.learners.fomaml import FomamlTraining
+from metaderm.learners.method import resolve_method
 from metaderm.learners.reptile import ReptileTraining
-from metaderm.learners.solve import solve_by_adapting
-from metaderm.runs.evaluate import solve
-from metaderm.runs.method import resolve_method
+from metaderm.learners.solve import solve
 from metaderm.runs.prepare import Preparation
 from metaderm.training.adapt import Adaptation, adapt, stacked
 from metaderm.training.batches import Batches, training_set
 from metaderm.training.loop import train
+from metaderm.training.network import Network
 
 TINY = {"size": 16, "filters": [2, 3], "steps": 2, "adapt_lr": 0.01, "adapt_layers": "all"}
 
@@ -28,7 +28,8 @@ TINY = {"size": 16, "filters": [2, 3], "steps": 2, "adapt_lr": 0.01, "adapt_laye
 def network_for(recipe):
     torch.manual_seed(0)
     backbone = P4M(size=16, filters=(2, 3), input_colors="raw")
-    return recipe.network(Encoder(backbone, backbone.network()), 2)
+    encoder = Encoder(backbone, backbone.network())
+    return recipe.equip(Network(encoder), len(encoder.probe()), 2)
 
 
 def descend(network, optimizer, batches):
@@ -122,8 +123,7 @@ def prepare(dataset, learner, tmp_path, device="cpu", **settings):
     method = resolve_method(learner, "p4m", layers=[TINY | settings])
     episodes = sample_episodes(dataset, Sampling(shots=2), 4)
     fold = episodes.folds[0]
-    prepared, embedder, _ = Preparation(method, dataset, fold.train, 0, 0, Compute(device)).run(tmp_path)
-    return prepared, embedder, episodes
+    return Preparation(method, dataset, fold.train, 0, 0, Compute(device)).model(tmp_path), episodes
 
 
 def gathered(batches):
@@ -145,10 +145,10 @@ CASES += [
 @pytest.mark.parametrize(("learner", "settings"), CASES)
 def test_a_querys_score_ignores_the_other_queries_and_episodes(stripes, tmp_path, learner, settings):
     dataset = stripes()
-    prepared, embedder, episodes = prepare(dataset, learner, tmp_path, **settings)
+    model, episodes = prepare(dataset, learner, tmp_path, **settings)
 
     def scores(own):
-        return gathered(solve(prepared, embedder, dataset, own, np.arange(len(dataset))))
+        return gathered(solve(model, dataset, own, Compute(str(model.encoder.device))))
 
     together = scores(episodes)
     np.testing.assert_allclose(scores(episodes[2:3]), together[2:3], atol=1e-5)
@@ -157,18 +157,18 @@ def test_a_querys_score_ignores_the_other_queries_and_episodes(stripes, tmp_path
     )
     np.testing.assert_array_equal(scores(replace(episodes, target=1 - episodes.target)), together)
     alone = scores(replace(episodes, query=episodes.query[:, :1]))
-    assert np.allclose(alone, together[:, :1], atol=1e-5) != prepared.learner.transductive
+    assert np.allclose(alone, together[:, :1], atol=1e-5) != model.info.transductive
 
 
 @pytest.mark.parametrize("norm", ["stored", "support"])
 def test_how_many_episodes_adapt_at_once_does_not_matter(stripes, tmp_path, norm):
     dataset = stripes()
-    prepared, _, episodes = prepare(dataset, "finetune", tmp_path, adapt_norm=norm)
-    one, three = (
-        gathered(solve_by_adapting(prepared, dataset.pixels(16), episodes, Compute(), n)) for n in (1, 3)
-    )
+    model, episodes = prepare(dataset, "finetune", tmp_path, adapt_norm=norm)
+    one = gathered(solve(model, dataset, episodes, Compute()))
+    model.episodes_at_once = lambda *_: 3
+    three = gathered(solve(model, dataset, episodes, Compute()))
     np.testing.assert_allclose(one, three, atol=1e-3)
-    assert prepared.encoder.training_bytes(10) > prepared.encoder.training_bytes(2) > 2 * 16 * 16 * 16 * 4
+    assert model.encoder.training_bytes(10) > model.encoder.training_bytes(2) > 2 * 16 * 16 * 16 * 4
 
 
 def test_fine_tuning_starts_at_the_nearest_mean_and_then_moves(stripes, tmp_path):
@@ -178,8 +178,8 @@ def test_fine_tuning_starts_at_the_nearest_mean_and_then_moves(stripes, tmp_path
         (Finetune, {"adapt_steps": 0}),
         (Finetune, {}),
     ):
-        prepared, embedder, episodes = prepare(dataset, learner, tmp_path, **settings)
-        scores.append(gathered(solve(prepared, embedder, dataset, episodes, np.arange(len(dataset)))))
+        model, episodes = prepare(dataset, learner, tmp_path, **settings)
+        scores.append(gathered(solve(model, dataset, episodes, Compute(str(model.encoder.device)))))
     np.testing.assert_allclose(scores[0], scores[1], atol=1e-4)
     assert np.abs(scores[2] - scores[1]).max() > 1e-3
 
@@ -189,6 +189,6 @@ def test_fine_tuning_starts_at_the_nearest_mean_and_then_moves(stripes, tmp_path
 def test_cuda_agrees_with_the_cpu(stripes, tmp_path, learner):
     dataset, scores = stripes(), []
     for device in ("cpu", "cuda"):
-        prepared, embedder, episodes = prepare(dataset, learner, tmp_path, device)
-        scores.append(gathered(solve(prepared, embedder, dataset, episodes, np.arange(len(dataset)))))
+        model, episodes = prepare(dataset, learner, tmp_path, device)
+        scores.append(gathered(solve(model, dataset, episodes, Compute(str(model.encoder.device)))))
     np.testing.assert_allclose(*scores, atol=0.03)

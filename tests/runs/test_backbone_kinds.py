@@ -8,13 +8,12 @@ import torch
 from safetensors.torch import save_file
 
 from metaderm import MetadermError, bench, format_results
+from metaderm.backbones.embed import embed_dataset
 from metaderm.backbones.encoder import as_images
 from metaderm.backbones.pretraining import saw_test_set
+from metaderm.backbones.resolve import resolve_backbone
 from metaderm.config.settings import sweep
-from metaderm.learners.catalog import LEARNERS
-from metaderm.results.record import FLOORS
-from metaderm.runs.embed import embed_dataset, new_encoder
-from metaderm.runs.method import resolve_body
+from metaderm.learners.catalog import FLOORS, LEARNERS
 
 TIMM = "test_resnet"  # timm's own tiny architecture; its weights here are random
 
@@ -129,7 +128,7 @@ def test_a_vit_keeps_the_layer_scale_of_its_file(stripes):
     ],
 )
 def test_no_word_of_a_tag_that_may_name_data_is_lost(name, expected):
-    assert resolve_body(f"timm:{name}").backbone.pretrained_on() == expected
+    assert resolve_backbone(f"timm:{name}").backbone.pretrained_on() == expected
 
 
 def test_a_test_set_is_known_under_its_other_names():
@@ -209,6 +208,6 @@ def test_row_numbers_ids_and_labels_are_not_taken_for_features(run, stripes, kin
 def test_cached_embeddings_equal_fresh_ones_whatever_was_cached_before(stripes, weights):
     dataset, usual = stripes(images=2), {"size": 32, "weights": "weights.safetensors"}
     for change in ({}, {"views": 4}, {"zooms": [0.5]}, {"size": 48}, {"readout": "layers"}):
-        encoder = new_encoder(resolve_body(f"timm:{TIMM}", [usual | change]))
+        encoder = resolve_backbone(f"timm:{TIMM}", [usual | change]).encoder()
         fresh = encoder(as_images(dataset.pixels(encoder.backbone.size)[:])).detach()
         np.testing.assert_allclose(embed_dataset(dataset, f"timm:{TIMM}", **usual | change), fresh, atol=1e-4)

@@ -11,13 +11,13 @@ from sklearn.metrics import balanced_accuracy_score
 
 from metaderm import MetadermError, bench, format_results, read_record
 from metaderm.compute import Compute
-from metaderm.config.settings import assignment, flatten, preset_settings, presets, sweep
-from metaderm.results.record import predictions_path
+from metaderm.config.settings import assignment, flatten, preset_settings, sweep
+from metaderm.learners.method import resolve_method
 from metaderm.runs import evaluate, prepare
-from metaderm.runs.bench import JobsFailed
-from metaderm.runs.method import resolve_method
 from metaderm.runs.prepare import Preparation
+from metaderm.runs.sweep import JobsFailed
 from metaderm.store.cache import clear_cache
+from metaderm.store.layout import predictions_path
 from metaderm.store.weights import load_weights
 
 THREE = ("reptile", "protonet", "finetune")
@@ -61,7 +61,7 @@ def test_a_repeat_computes_nothing(run, monkeypatch, capsys):
     first = run()
     monkeypatch.setattr(evaluate, "solve", None)
     assert run() == first
-    assert "Answered from the store" in capsys.readouterr().err
+    assert "answered from the store" in capsys.readouterr().err
     clear_cache()
     assert run() == first
 
@@ -261,9 +261,9 @@ def test_lists_of_values_make_a_grid():
         assert sweep([assignment("x", value)]) == {"": {"x": value}}
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", ["quick", "standard", "paper"])
 def test_presets_name_only_real_settings(preset):
-    from metaderm.runs.method import check_settings
+    from metaderm.learners.method import check_settings
 
     backbones = ("plain", "p4", "p4m", "c8", "d8", "conv4")
     methods = [

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from metaderm.runs.bench import JobsFailed
+from metaderm.runs.sweep import JobsFailed
 
 KILLED_ONCE = """
 import os, pathlib, signal

@@ -12,9 +12,9 @@ import torch
 import metaderm
 from metaderm import MetadermError
 from metaderm.config.plugins import load_class
+from metaderm.learners.method import resolve_method
 from metaderm.learners.protonet import Episodic, ProtoNet
-from metaderm.runs.bench import JobsFailed
-from metaderm.runs.method import resolve_method
+from metaderm.runs.sweep import JobsFailed
 from metaderm.store.keys import bytes_key, content_key
 
 DOCS = Path(__file__).parents[2] / "docs"

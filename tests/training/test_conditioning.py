@@ -7,7 +7,7 @@ import torch
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
 from metaderm.backbones.readout import read_out
-from metaderm.results.record import model_path
+from metaderm.store.layout import model_path
 from metaderm.store.weights import load_weights
 from metaderm.training.augment import Augmentation
 from metaderm.training.contrast import contrast_loss

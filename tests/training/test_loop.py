@@ -12,6 +12,7 @@ from metaderm.learners.supervised import Supervised
 from metaderm.training import loop
 from metaderm.training.augment import Augmentation, Mixing
 from metaderm.training.batches import Batches, training_set
+from metaderm.training.network import Network
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def data(stripes):
 def fit(recipe, data, checkpoint=None, compute=None):
     torch.manual_seed(0)
     backbone = Conv4(size=16, filters=(8, 8))
-    network = recipe.network(Encoder(backbone, backbone.network()), data.classes)
+    encoder = Encoder(backbone, backbone.network())
+    network = recipe.equip(Network(encoder), len(encoder.probe()), data.classes)
     return loop.train(network, recipe, data, 0, compute or Compute(), checkpoint)[0], network.state_dict()
 
 

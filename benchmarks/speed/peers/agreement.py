@@ -12,10 +12,9 @@ from benchmarks.speed.peers.peer import prototype_logits
 from metaderm import Task, load_dataset
 from metaderm.compute import Compute
 from metaderm.learners.bdcspn import Bdcspn
+from metaderm.learners.method import resolve_method
 from metaderm.learners.protonet import Episodic
 from metaderm.learners.reptile import ReptileTraining
-from metaderm.runs.embed import new_encoder
-from metaderm.runs.method import resolve_method
 from metaderm.training.batches import Batches, training_set
 from metaderm.training.loop import train
 

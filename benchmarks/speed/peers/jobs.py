@@ -28,17 +28,14 @@ from benchmarks.speed.peers import peer
 from metaderm import Dataset, Sampling, load_dataset, sample_episodes
 from metaderm.compute import Compute
 from metaderm.config.settings import assignment, preset_settings
+from metaderm.episodes.balanced import reference_rows
 from metaderm.episodes.protocols import group_numbers
 from metaderm.episodes.split import make_folds
-from metaderm.learners.prepared import Prepared
+from metaderm.learners.method import resolve_method
 from metaderm.learners.protonet import ProtoNet
-from metaderm.learners.solve import solve_by_head
+from metaderm.learners.solve import solve
 from metaderm.learners.supervised import Supervised
 from metaderm.runs.bench import LEARNERS
-from metaderm.runs.embed import Embedder, new_encoder
-from metaderm.runs.evaluate import solve
-from metaderm.runs.method import resolve_method
-from metaderm.runs.prepare import reference_rows
 from metaderm.scoring.score import score_episodes
 from metaderm.store.cache import cache_root, clear_cache
 from metaderm.training.batches import training_set

@@ -11,17 +11,17 @@ from metaderm.audits.explain.embedding_map import MIN_POINTS, colour_names, layo
 from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay, check_count, chosen_class
 from metaderm.audits.explain.own_dataset import explain_dataset
 from metaderm.audits.explain.saliency import saliency
-from metaderm.audits.subject import open_subject
+from metaderm.audits.subject import ModelChoice, open_subject
 from metaderm.config.settings import Settings, configured, flatten
 from metaderm.data.dataset import Dataset
 from metaderm.data.folders import image_files
 from metaderm.data.images.reading import read_images
 from metaderm.data.options import changed
-from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.errors import MetadermError, unknown
 from metaderm.predict.classifier import Classifier, Images
 from metaderm.progress import progress
-from metaderm.runs.request import out_folder, recorded_command
 from metaderm.store.keys import content_key
+from metaderm.studies.draft import Draft
 from metaderm.text import comma_list, some
 
 MAX_IMAGES = 1000  # of a user's own, since each gets a picture
@@ -30,7 +30,7 @@ SUPPORT_OPTIONS = {"image_column", "label_column", "group_column", "sheet", "ima
 
 
 def explain(
-    model: str | Path | Classifier | None = None,
+    model: ModelChoice | Classifier | None = None,
     images: Images | None = None,
     *,
     support: Images | None = None,
@@ -48,24 +48,37 @@ def explain(
 ) -> Explanation:
     """Explain a model on `images`, or without them on its own dataset, which also saves a study.
 
-    The arguments are those of `metaderm explain`; with `images`, `model` may be a fitted `Classifier`.
-    `options` are the fields of `DataOptions`, for the dataset or for a table of support images.
+    Args:
+        model: The `--out` folder of `bench` or `train`, or a record or study in it. With `images`,
+            also a saved or fitted `Classifier`.
+        dataset: A name, or a `Dataset`. By default the model's own.
+        data: The dataset's folder or table.
+        learner, backbone: Choose among the runs in `model`, or name your own code.
+        images: Files, or folders of them.
+        support: The labelled examples for a few-shot model, as for `Classifier.fit`.
+        by: What colours the t-SNE map: the class, the folder, or attributes of the dataset.
+        of_class: The class to explain. By default the predicted one.
+        settings: Changes to the settings in the docs.
+        seed: Seeds the random draws.
+        device: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the study.
+        options: Fields of `DataOptions`, for the dataset or for a table of support images.
     """
-    check_range("seed", seed, 0, 2**32 - 1)
-    colourings, folder, settings = comma_list(by) or ["class"], out_folder(out), settings or {}
+    draft = Draft("explain", out, settings, seed)
+    colourings, settings = comma_list(by) or ["class"], draft.settings
     if images is None:
-        if support or not isinstance(model, str | Path) or Path(model).suffix == ".safetensors":
+        if support or model is None or isinstance(model, Classifier) or str(model).endswith(".safetensors"):
             raise MetadermError(
                 "Name the images to explain. Or, to examine a model's own dataset, give as --model the "
                 "--out folder of bench or train, and no --support."
             )
-        chosen = configured(Explaining(), "explain", settings)
-        subject = open_subject(model, dataset, data, options, learner, backbone, device)
-        named = {"by": ",".join(colourings), "class": of_class, "seed": seed}
-        command = recorded_command("explain", subject.words, settings, **named)
-        return explain_dataset(subject, colourings, of_class, chosen, seed, command, folder)
+        chosen = draft.configured(Explaining())
+        subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
+        return explain_dataset(subject, colourings, of_class, chosen, seed, draft)
     options = changed(options)
-    given = options | {name: own for name, own in (("dataset", dataset), ("data", data)) if own is not None}
+    given = options | {
+        name: value for name, value in (("dataset", dataset), ("data", data)) if value is not None
+    }
     if unused := sorted(given.keys() - (SUPPORT_OPTIONS if support else set())):
         raise MetadermError(
             f"{some('--' + name.replace('_', '-') for name in unused)} cannot apply to the named images. "
@@ -80,7 +93,7 @@ def explain(
         raise MetadermError("Give --model or --support, as for `metaderm predict`.")
     # Without a model, other settings than our own are the pretrained network's, as for `predict`.
     theirs = {
-        name: own for name, own in settings.items() if model is None and name not in flatten(Explaining())
+        name: value for name, value in settings.items() if model is None and name not in flatten(Explaining())
     }
     chosen = configured(Explaining(), "explain", {name: settings[name] for name in settings.keys() - theirs})
     if not isinstance(model, Classifier):
@@ -102,7 +115,7 @@ def _explain_files(
     check_count(len(files), model.size, "Name fewer.")
     asked = chosen_class(model, of_class, len(files))
     pixels, predictions = read_images(files, model.size), classifier.classify(files)
-    probabilities = np.array([list(own.probabilities.values()) for own in predictions])
+    probabilities = np.array([list(answer.probabilities.values()) for answer in predictions])
     predicted = probabilities.argmax(1)
     with progress("Saliency", len(files), unit="image") as bar:
         found = saliency(model, pixels, predicted if asked is None else asked, chosen.windowed, bar.update)

@@ -10,16 +10,16 @@ from metaderm.audits.explain.embedding_map import MIN_POINTS
 from metaderm.config.bounds import Positive
 from metaderm.data.images.pictures import Origin
 from metaderm.errors import MetadermError, unknown
+from metaderm.models.model import Model
 from metaderm.results.exhibits import Chart
 from metaderm.results.study import Study
-from metaderm.training.model import Model
 
 MAX_MAP_PIXELS = 120_000_000  # over all images, whose maps are held in memory
 
 
 @dataclass(frozen=True)
 class Explaining:
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
     drawn: Annotated[int, Field(ge=1, le=60)] = 12  # images of a dataset on the sheet of maps
     measured: Annotated[int, Field(ge=0, le=5000)] = 200  # images whose maps are compared with their masks

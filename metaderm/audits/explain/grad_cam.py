@@ -7,10 +7,9 @@ The mean gradient assumes that all positions count alike. The `layers` readouts 
 window, so their maps keep the gradient of each position. Under plain averaging the two are the same.
 """
 
-import inspect
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,8 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from metaderm.backbones.encoder import Encoder
 
 CANDIDATES = 16  # the last activations of a network, among which to look for the map behind its vector
 
@@ -42,12 +43,6 @@ def as_map(activation: Tensor) -> Tensor | None:
     return None
 
 
-def _encoders(model: nn.Module) -> list[nn.Module]:
-    """The innermost modules with a method `layers`. A trained classifier as a backbone nests two."""
-    inside = [own for child in model.children() for own in _encoders(child)]
-    return inside or [model] * inspect.ismethod(getattr(model, "layers", None))
-
-
 def _keep(kept: deque[Tensor], module: nn.Module, _: object, output: object) -> None:
     if not isinstance(output, Tensor) or as_map(output) is None:
         return
@@ -55,29 +50,27 @@ def _keep(kept: deque[Tensor], module: nn.Module, _: object, output: object) -> 
         kept.appendleft(output)
 
 
-def _traced_layers(
-    layers: Callable[[Tensor], list[Tensor]], kept: list[deque[Tensor]], views: list[View], images: Tensor
-) -> list[Tensor]:
-    read = [layer.view_as(layer) for layer in layers(images)]
-    views.append(View(images, read, [list(own) for own in kept]))
-    for own in kept:
-        own.clear()
-    return read
-
-
 @contextmanager
-def traced(model: nn.Module) -> Iterator[list[View]]:
-    """Collects the views that the model takes within the block, and leaves the model as it was."""
-    views: list[View] = []
-    with ExitStack() as undo:
-        for encoder in _encoders(model):
-            network, kept = getattr(encoder, "network", encoder), list[deque[Tensor]]()
-            for part in network if isinstance(network, nn.ModuleList) else [network]:
-                kept.append(deque(maxlen=CANDIDATES))
-                for module in part.modules():
-                    undo.enter_context(module.register_forward_hook(partial(_keep, kept[-1])))
-            vars(encoder)["layers"] = partial(_traced_layers, getattr(encoder, "layers"), kept, views)  # noqa: B009
-            undo.callback(vars(encoder).pop, "layers")
+def traced(encoder: Encoder) -> Iterator[list[View]]:
+    """Collects the views that the encoder takes within the block."""
+    network = encoder.network
+    while isinstance(network, Encoder):  # a trained classifier as a backbone nests two
+        network = network.network
+    parts = list(network) if isinstance(network, nn.ModuleList) else [network]
+    views, kept = list[View](), [deque[Tensor](maxlen=CANDIDATES) for _ in parts]
+
+    def end_view(_: nn.Module, inputs: tuple[Tensor], output: Tensor | list[Tensor]) -> list[Tensor]:
+        read = [layer.view_as(layer) for layer in ([output] if isinstance(output, Tensor) else output)]
+        views.append(View(inputs[0], read, [list(activations) for activations in kept]))
+        for activations in kept:
+            activations.clear()
+        return read
+
+    with ExitStack() as hooks:
+        for part, activations in zip(parts, kept, strict=True):
+            for module in part.modules():
+                hooks.enter_context(module.register_forward_hook(partial(_keep, activations)))
+        hooks.enter_context(network.register_forward_hook(end_view))
         yield views
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from metaderm.audits.explain.saliency import METHODS, Saliency, saliency, with_random_weights
+from metaderm.models.model import Model
 from metaderm.results.exhibits import Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 from metaderm.text import counted
-from metaderm.training.model import Model
 
 Explainer = Callable[[Model, np.ndarray, np.ndarray | None], Saliency]
 
@@ -57,9 +57,11 @@ def random_shares(
     """[N] for each method, where image i is explained by the random network of `seeds[i]`."""
     shares = {method: np.empty(len(pixels)) for method in METHODS}
     for seed in np.unique(seeds).tolist():
-        own = seeds == seed
-        for method, maps in explain(with_random_weights(model, seed), pixels[own], classes[own]).maps.items():
-            shares[method][own] = share_inside(maps, masks[own])
+        rows = seeds == seed
+        for method, maps in explain(
+            with_random_weights(model, seed), pixels[rows], classes[rows]
+        ).maps.items():
+            shares[method][rows] = share_inside(maps, masks[rows])
     return shares
 
 
@@ -100,8 +102,8 @@ def measure_shares(
             table.notes.append(
                 f"{METHODS[method]} is empty for {counted(empty, 'image')}: counted as uniform."
             )
-        own = share_inside(maps, masks)
-        values[f"{method}_inside"] = _mean(own, lesions)
+        found_inside = share_inside(maps, masks)
+        values[f"{method}_inside"] = _mean(found_inside, lesions)
         table.rows.extend([METHODS[method], ["model", values[f"{method}_inside"], None]])
         controls = {
             "blob": share_inside(centred_blob(model.size, blob_width), masks),
@@ -113,6 +115,6 @@ def measure_shares(
             if shares is not None:
                 groups = networks if name == "random" else lesions
                 values[f"{method}_{name}_inside"] = inside = _mean(shares, groups)
-                values[f"{method}_minus_{name}"] = difference = _mean(own - shares, groups, "points")
+                values[f"{method}_minus_{name}"] = difference = _mean(found_inside - shares, groups, "points")
                 table.rows.append([CONTROLS[name], inside, difference])
     return values, table

@@ -1,13 +1,10 @@
 """`explain` on a model's own dataset, with images that the model has not seen."""
 
-import time
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from metaderm.audits.attributes import Bins, attribute_named
 from metaderm.audits.explain.embedding_map import (
@@ -21,19 +18,16 @@ from metaderm.audits.explain.embedding_map import (
 from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay, check_count, chosen_class
 from metaderm.audits.explain.lesion_share import measure_shares
 from metaderm.audits.explain.saliency import saliency
-from metaderm.audits.subject import FewShotSubject, Subject
-from metaderm.compute import Compute
+from metaderm.audits.subject import Subject, WholeSubject
 from metaderm.config.settings import shareable
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import class_numbers
 from metaderm.errors import MetadermError
-from metaderm.predict.few_shot import FewShot
+from metaderm.models.model import Model
 from metaderm.progress import progress
 from metaderm.results.exhibits import Table, Value
-from metaderm.results.study import Study, write_study
-from metaderm.store.keys import content_key
+from metaderm.studies.draft import Draft
 from metaderm.text import counted
-from metaderm.training.model import Model
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,6 @@ class Unseen:
     """A model, and images from groups that it has not seen, in the order in which they are sampled."""
 
     model: Model
-    compute: Compute
     rows: np.ndarray
     truth: np.ndarray  # [all rows] places in the model's classes, or -1
     note: str
@@ -57,30 +50,19 @@ def in_turns(dataset: Dataset, rows: np.ndarray, classes: np.ndarray, seed: int)
 
 def unseen_images(subject: Subject, seed: int) -> Unseen:
     dataset = subject.dataset
-    if not isinstance(subject, FewShotSubject):
-        own, truth = subject.classifier, subject.classifier.targets(dataset)
-        rows = in_turns(dataset, subject.test_rows, truth, seed)
-        return Unseen(own.model, own.compute, rows, truth, "The first fold's model, on its held-out images.")
-    fitted, shots, test = FewShot(subject.saved), subject.record.shots, subject.episodes.folds[0].test
+    if isinstance(subject, WholeSubject):
+        rows = in_turns(dataset, subject.test_rows, truth := subject.model.targets(dataset), seed)
+        return Unseen(subject.model, rows, truth, "The first fold's model, on its held-out images.")
+    shots, test = subject.result.shots, subject.episodes.folds[0].test
     names = class_numbers(dataset, subject.episodes.names)
     rows = in_turns(dataset, test[names[test] >= 0], names, seed)
     in_support = (pd.Series(rows).groupby(names[rows]).cumcount() < shots).to_numpy()
-    fitted.fit_rows(dataset, rows[in_support])
+    model = subject.fitted(rows[in_support])
     note = (
-        f"One support set of {counted(shots, 'image')} from each of {len(fitted.classes)} test classes, and "
+        f"One support set of {counted(shots, 'image')} from each of {len(model.classes)} test classes, and "
         "images of other groups. The intervals do not cover the choice of that set: try another --seed."
     )
-    return Unseen(
-        fitted.model, fitted.compute, rows[~in_support], class_numbers(dataset, fitted.classes), note
-    )
-
-
-@torch.no_grad()
-def _embeddings(subject: Subject, rows: np.ndarray) -> np.ndarray:
-    if not isinstance(subject, FewShotSubject):
-        return subject.classifier.embeddings(subject.dataset, rows).numpy()
-    embedder, space = subject.saved.embedder, subject.saved.prepared.space
-    return space(embedder.embeddings(subject.dataset, rows).to(embedder.compute.device)).cpu().numpy()
+    return Unseen(model, rows[~in_support], model.targets(dataset), note)
 
 
 def _colours(dataset: Dataset, unseen: Unseen, by: str, count: int) -> pd.Categorical:
@@ -123,15 +105,9 @@ def _saliency(
 
 
 def explain_dataset(
-    subject: Subject,
-    by: list[str],
-    of_class: str | None,
-    chosen: Explaining,
-    seed: int,
-    command: str,
-    out: Path,
+    subject: Subject, by: list[str], of_class: str | None, chosen: Explaining, seed: int, draft: Draft
 ) -> Explanation:
-    started, dataset = time.monotonic(), subject.dataset
+    dataset, named = subject.dataset, {"by": ",".join(by), "class": of_class}
     by = ["class" if name.lower() in ("class", "label") else attribute_named(dataset, name) for name in by]
     unseen = unseen_images(subject, seed)
     if len(unseen.rows) < MIN_POINTS:
@@ -141,9 +117,10 @@ def explain_dataset(
         )
     colourings = {name: _colours(dataset, unseen, name, chosen.points) for name in by}
     overlays, values, tables = _saliency(dataset, unseen, of_class, chosen, seed)
-    embeddings = _embeddings(subject, unseen.rows[: chosen.points])
+    features = unseen.model.read_rows(dataset, unseen.rows[: chosen.points])
+    embeddings = unseen.model.space(features["embeddings"]).cpu().numpy()
     points = layout(embeddings, chosen.perplexity, seed)
-    charts = {name: map_chart(points, own, name, dataset.title) for name, own in colourings.items()}
+    charts = {name: map_chart(points, colourings[name], name, dataset.title) for name in colourings}
     notes = [
         unseen.note,
         f"Classes take turns in the sample. The maps explain {of_class or 'the predicted class'}.",
@@ -152,29 +129,15 @@ def explain_dataset(
         notes.append(
             f"Fewer than {MIN_POINTS} sampled images have a lesion mask, so saliency is not measured."
         )
-    study = Study(
+    sample, device = dataset.hashes[unseen.rows], subject.compute.kind
+    study = draft.save(
+        (subject.result.key, sample, by, of_class, chosen, chosen.revision, seed, device),
+        named,
         title=f"Explanations of {subject.title}",
         exhibits=[*tables, neighbour_table(embeddings, colourings), *charts.values()],
         notes=notes,
-        kind="explain",
-        key=content_key(
-            subject.key,
-            dataset.hashes[unseen.rows],
-            by,
-            of_class,
-            chosen,
-            chosen.revision,
-            seed,
-            unseen.compute.kind,
-        ),
-        command=command,
-        made_with=subject.command,
-        dataset=dataset.name,
-        caveats=dataset.caveats,
         settings=shareable(chosen),
-        seed=seed,
-        device=unseen.compute.kind,
-        seconds=round(time.monotonic() - started, 1),
+        device=device,
         values=values,
     )
-    return Explanation(study.name, overlays, charts, write_study(study, out))
+    return Explanation(study.name, overlays, charts, study)

@@ -1,6 +1,7 @@
 """Saliency maps of any `Model`, and the same model with random weights."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,11 +10,11 @@ import torch
 from torch import Tensor
 
 from metaderm.audits.explain.grad_cam import grad_cam, traced
+from metaderm.backbones.embed import CPU_BATCH_PIXELS
 from metaderm.backbones.encoder import Encoder, as_images
+from metaderm.compute import seeded
 from metaderm.errors import MetadermError
-from metaderm.runs.embed import CPU_BATCH_PIXELS
-from metaderm.training.loop import seeded
-from metaderm.training.model import Model
+from metaderm.models.model import Model
 
 METHODS = {"gradient": "Gradient", "grad_cam": "Grad-CAM"}
 
@@ -34,15 +35,12 @@ def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.gather(1, classes[:, None])[:, 0] - others.logsumexp(1)
 
 
-def _device(model: Model) -> torch.device:
-    return next(iter(model.state_dict().values()), torch.empty(0)).device
-
-
 def _batch_size(model: Model) -> int:
-    if any(getattr(getattr(own, "learner", None), "transductive", False) for own in model.modules()):
+    if model.transductive:
         return 1  # else one image's gradient would hold the others' scores
-    views = np.prod([len(own.backbone.all_views) for own in model.modules() if isinstance(own, Encoder)])
-    return max(1, CPU_BATCH_PIXELS // (model.size**2 * int(views)))
+    encoders = [module for module in model.encoder.modules() if isinstance(module, Encoder)]
+    views = math.prod(len(encoder.backbone.all_views) for encoder in encoders)
+    return max(1, CPU_BATCH_PIXELS // (model.size**2 * views))
 
 
 def _unit_sum(maps: Tensor) -> np.ndarray:
@@ -65,11 +63,11 @@ def saliency(
 
     `gradient` is that of Esteva et al. (2017): the L1 norm over RGB of the loss's gradient.
     """
-    step, device, explained = _batch_size(model), _device(model), np.empty(len(pixels), np.int64)
+    step, device, explained = _batch_size(model), model.encoder.device, np.empty(len(pixels), np.int64)
     maps = {method: np.empty(pixels.shape[:3], np.float32) for method in METHODS}
     for batch in (slice(start, start + step) for start in range(0, len(pixels), step)):
         images = as_images(pixels[batch], device).requires_grad_()
-        with traced(model) as views:
+        with traced(model.encoder) as views:
             logits = model(images)
         if not logits.requires_grad:
             raise MetadermError("This model's scores have no gradient, so it has no saliency maps.")
@@ -96,4 +94,4 @@ def with_random_weights(model: Model, seed: int) -> Model:
         for weight, old in zip(other.parameters(), model.parameters(), strict=True):
             if torch.equal(weight, old.cpu()):
                 weight.normal_(float(weight.mean()), float(weight.std(correction=0)))
-    return other.to(_device(model))
+    return other.to(model.encoder.device)

@@ -1,6 +1,5 @@
 """`metaderm audit ood`: can a model tell the images that it should not judge? (Kim et al., 2021)"""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +17,15 @@ from metaderm.audits.ood.odin import Probe, Reading
 from metaderm.audits.rare_values import RARE, group_counts, unnamable
 from metaderm.audits.skin_tone.ita import TONES
 from metaderm.audits.skin_tone.tones import skin_tones, tone_order
-from metaderm.audits.subject import open_subject
+from metaderm.audits.subject import ModelChoice, open_subject
 from metaderm.config.bounds import Positive, Share, Side
-from metaderm.config.settings import Settings, configured, shareable
+from metaderm.config.settings import Settings, shareable
 from metaderm.data.dataset import Dataset
-from metaderm.errors import MetadermError, check_range
+from metaderm.errors import MetadermError
 from metaderm.results.exhibits import Exhibit, Table
-from metaderm.results.study import Study, write_study
-from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.store.keys import content_key
+from metaderm.results.request import open_dataset
+from metaderm.results.study import Study
+from metaderm.studies.draft import Draft
 from metaderm.text import comma_list, comma_text, some
 
 REVISION = 2
@@ -51,7 +50,7 @@ class OodSettings:
 
 
 def audit_ood(
-    model: str | Path,
+    model: ModelChoice,
     dataset: str | Dataset | None = None,
     data: str | Path | None = None,
     *,
@@ -68,25 +67,37 @@ def audit_ood(
 ) -> Study:
     """Compare detectors on unknown diseases, or with `against` on another dataset's images.
 
-    The arguments are those of `metaderm audit ood`. `options` are the fields of `DataOptions`.
+    Args:
+        model: The `--out` folder of `bench` or `train`, or a record or study in it.
+        dataset: A name, or a `Dataset`. By default the model's images.
+        data: The dataset's folder or table.
+        learner, backbone: Choose among the runs in `model`, or name your images code.
+        unknown: The classes that the model should not know. By default the tail.
+        against, against_data: A dataset from another setting, whose images are the anomalies instead.
+        settings: Changes to the settings in the docs.
+        seed: Seeds the random draws.
+        device: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the study.
+        options: Fields of `DataOptions`.
     """
-    started, folder = time.monotonic(), out_folder(out)
-    chosen = configured(OodSettings(), "audit ood", settings)
-    check_range("seed", seed, 0, 2**32 - 1)
+    draft = Draft("audit ood", out, settings, seed)
+    chosen = draft.configured(OodSettings())
     if against is None and against_data:
         raise MetadermError("--against-data needs --against, such as --against custom.")
     if against is not None and unknown:
         raise MetadermError("--unknown and --against are two audits. Give one at a time.")
     held_out = comma_list(unknown or ())
-    subject = open_subject(model, dataset, data, options, learner, backbone, device)
+    subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
     other = None if against is None else open_dataset(against, against_data, {})[0]
     case = make_case(subject, held_out, other, chosen.background, chosen.images, seed)
     results, exhibits, notes = _measure(case, chosen, other is not None, np.random.default_rng(seed))
     named = {"unknown": comma_text(held_out) or None, "against": other and other.name}
     anomalies = other.title if other else some(case.anomalies.classes, 10)
-    rows = [own.hashes.tolist() for own in (case.background, case.inliers, case.anomalies)]
-    theirs = [f"{other.name}: {own}" for own in other.caveats] if other else []
-    study = Study(
+    rows = [images.hashes.tolist() for images in (case.background, case.inliers, case.anomalies)]
+    theirs = [f"{other.name}: {caveat}" for caveat in other.caveats] if other else []
+    return draft.save(
+        (REVISION, subject.result.key, shareable(chosen), rows, seed, subject.compute.kind),
+        named | {"against_data": against_data and Path(against_data)},
         title=f"{'Another setting' if other else 'Unknown diseases'}, {anomalies}, for {subject.title}",
         exhibits=exhibits,
         notes=[
@@ -94,36 +105,21 @@ def audit_ood(
             *case.notes,
             "95% intervals come from resampling groups, for this model and background.",
         ],
-        kind="ood",
-        key=content_key(REVISION, subject.key, shareable(chosen), rows, seed, case.compute.kind),
-        command=recorded_command(
-            "audit ood",
-            subject.words,
-            settings,
-            **named,
-            against_data=against_data and Path(against_data),
-            seed=seed,
-        ),
-        made_with=subject.command,
-        dataset=subject.dataset.name,
         caveats=(*subject.dataset.caveats, *theirs),
         settings=shareable(chosen),
-        seed=seed,
-        device=case.compute.kind,
-        seconds=round(time.monotonic() - started, 1),
+        device=subject.compute.kind,
         values=results.values,
     )
-    return write_study(study, folder)
 
 
 def _measure(
     case: Case, chosen: OodSettings, two_datasets: bool, rng: np.random.Generator
 ) -> tuple[Results, list[Exhibit], list[str]]:
     size, sides = case.model.size, (case.inliers, case.anomalies)
-    probe = Probe(case.model, case.known, case.compute, chosen.grid)
+    probe = Probe(case.model, case.known, chosen.grid)
     sizes = _check_memory(probe, max(len(case.background), sum(map(len, sides))), len(case.background))
     matched = two_datasets and chosen.match
-    side = common_side([own.pictures for own in sides], chosen.common_size) if matched else size
+    side = common_side([images.pictures for images in sides], chosen.common_size) if matched else size
 
     def prepared(pixels: np.ndarray) -> np.ndarray:
         return alike(pixels, size) if matched else pixels
@@ -139,9 +135,11 @@ def _measure(
     def read(pixels: np.ndarray, title: str) -> list[Reading]:
         return probe.perturbed(prepared(pixels), title, chosen.temperature, [epsilon])
 
-    clean, perturbed = read(np.concatenate([own.pixels(side)[:] for own in sides]), "Perturbing test images")
+    clean, perturbed = read(
+        np.concatenate([images.pixels(side)[:] for images in sides]), "Perturbing test images"
+    )
     anomalous = np.arange(len(clean.logits)) >= len(case.inliers)
-    labels = np.concatenate([own.table["label"].to_numpy(str) for own in sides])
+    labels = np.concatenate([images.table["label"].to_numpy(str) for images in sides])
     results = Results(detectors.scores(clean, perturbed), anomalous, list(background.layers))
     p_values = detectors.p_values(perturbed)
     exhibits = [
@@ -154,9 +152,14 @@ def _measure(
     ]  # fmt: skip
     if two_datasets:
         pairs: dict[str, tuple[Scores, Scores]] = {}
-        for title, own, donors, start in (("inliers", *sides, 0), ("anomalies", *sides[::-1], len(sides[0]))):
-            rows = rng.permutation(len(own))[: chosen.controls]
-            swapped = read(in_formats_of(own.pictures.take(rows), donors.pictures, side), "Swapping formats")
+        for title, images, donors, start in (
+            ("inliers", *sides, 0),
+            ("anomalies", *sides[::-1], len(sides[0])),
+        ):
+            rows = rng.permutation(len(images))[: chosen.controls]
+            swapped = read(
+                in_formats_of(images.pictures.take(rows), donors.pictures, side), "Swapping formats"
+            )
             before = {name: scores[start + rows] for name, scores in results.scores.items()}
             pairs[title] = before, detectors.scores(*swapped)
         exhibits.append(control_table(pairs, results.detectors))
@@ -178,7 +181,7 @@ def _measure(
 def _check_memory(probe: Probe, most_images: int, background: int) -> str:
     """Refuse before the work starts. Gives the background's size in words."""
     reading = probe.read(np.zeros((1, probe.model.size, probe.model.size, 3), np.uint8), "Counting nodes")
-    nodes = sum(own.numel() for own in reading.layers.values())
+    nodes = sum(layer.numel() for layer in reading.layers.values())
     if (needed := 4 * nodes * most_images) > MAX_ACTIVATION_BYTES:
         raise MetadermError(
             f"{nodes:,} activations of {most_images:,} images take {needed >> 20:,} MiB, over the limit of "
@@ -189,9 +192,9 @@ def _check_memory(probe: Probe, most_images: int, background: int) -> str:
 
 def _by_tone(results: Results, case: Case) -> list[Table]:
     tones, notes = [], []
-    for title, own in (("Inliers", case.inliers), ("Anomalies", case.anomalies)):
-        found, source = skin_tones(own, np.arange(len(own)))
-        sizes = group_counts(pd.Series(found), own.table["group"].reset_index(drop=True))
+    for title, images in (("Inliers", case.inliers), ("Anomalies", case.anomalies)):
+        found, source = skin_tones(images, np.arange(len(images)))
+        sizes = group_counts(pd.Series(found), images.table["group"].reset_index(drop=True))
         tones.append(np.where(np.isin(found, unnamable(sizes, MIN_GROUPS).difference(TONES)), RARE, found))
         notes.append(f"{title}: {source}; {(found == '').sum():,} have none.")
     return results.breakdown("skin tone", np.concatenate(tones), tone_order, notes)

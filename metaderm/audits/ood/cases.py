@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from metaderm.audits.subject import FewShotSubject, Subject, WholeSubject
-from metaderm.compute import Compute
 from metaderm.data.dataset import Dataset
+from metaderm.episodes.balanced import reference_rows
 from metaderm.errors import MetadermError, unknown
-from metaderm.predict.few_shot import FewShot
+from metaderm.models.model import Model
 from metaderm.progress import note
-from metaderm.runs.prepare import reference_rows
 from metaderm.text import some
-from metaderm.training.model import Model
 
 MIN_GROUPS = 10  # in the background, the inliers and the anomalies
 
@@ -23,7 +21,6 @@ class Case:
     """Each dataset holds one image of a group, and no group is in two of them."""
 
     model: Model
-    compute: Compute
     known: tuple[str, ...]  # of the model's classes
     background: Dataset
     inliers: Dataset  # of known classes, and unseen by the model
@@ -86,22 +83,23 @@ def make_case(
     spare = dataset.table["group"].iloc[np.union1d(known, unseen)].nunique() // 2  # the rest is background
     inliers = sampler.draw(unseen, min(images, max(MIN_GROUPS, spare)), "unseen inliers")
     rows = sampler.draw(sampler.apart(known, inliers), background, "background")
+    model: Model
     if isinstance(subject, FewShotSubject):
-        model, compute = _fitted(subject, sampler, sampler.apart(known, inliers))
-        classes = model.classes
-    else:
-        classifier = subject.classifier
-        if len(known) < len(subject.train_rows) and np.isin(anomalous, subject.train_rows).any():
-            note("The model has seen the unknown classes, so it is trained again without them")
-            notes.append("The model had seen the unknown classes, and was trained again without them.")
-            classifier = classifier.refit(dataset, known)
-        model, compute = classifier.model, classifier.compute
-        classes = tuple(
-            model.classes[place] for place in np.unique(classifier.targets(dataset)[known]) if place >= 0
+        subject.check_inductive()
+        table = dataset.table.iloc[sampler.rng.permutation(sampler.apart(known, inliers))].drop_duplicates(
+            "group"
         )
+        model = subject.fitted(table.groupby("label").head(subject.result.shots).index.to_numpy())
+    elif len(known) < len(subject.train_rows) and np.isin(anomalous, subject.train_rows).any():
+        note("The model has seen the unknown classes, so it is trained again without them")
+        notes.append("The model had seen the unknown classes, and was trained again without them.")
+        model = subject.model.refit(dataset, known)
+    else:
+        model = subject.model
+    classes = tuple(model.classes[place] for place in np.unique(model.targets(dataset)[known]) if place >= 0)
     if len(classes) < 2:
         raise MetadermError("The known images all fall in one of the model's classes. Hold out fewer.")
-    return Case(model, compute, classes, dataset.take(rows), dataset.take(inliers), anomalies, notes)
+    return Case(model, classes, dataset.take(rows), dataset.take(inliers), anomalies, notes)
 
 
 def _split(
@@ -135,19 +133,9 @@ def _split(
 
 def _seen_rows(subject: FewShotSubject) -> np.ndarray:
     """Training sees the whole head. A frozen network's whitening sees only its reference images."""
-    method, train = subject.saved.method, subject.episodes.folds[0].train
-    if method.learner.recipe:
+    method, train = subject.method, subject.episodes.folds[0].train
+    if not method.backbone.frozen and method.learner.recipe:
         return train
-    if method.backbone_reference.startswith("trained:"):
+    if method.backbone.family == "trained":
         return np.arange(len(subject.dataset))[subject.dataset.table["label"].isin(subject.dataset.head)]
-    whitened = method.learner.features != "raw"
-    return reference_rows(subject.dataset, train, whitened * method.learner.reference_images)
-
-
-def _fitted(subject: FewShotSubject, sampler: Sampler, rows: np.ndarray) -> tuple[Model, Compute]:
-    """The learner on a support set of the run's number of shots from each known class."""
-    subject.check_inductive()
-    table = subject.dataset.table.iloc[sampler.rng.permutation(rows)].drop_duplicates("group")
-    support, fitted = table.groupby("label").head(subject.record.shots), FewShot(subject.saved)
-    fitted.fit_rows(subject.dataset, support.index.to_numpy())
-    return fitted.model, fitted.compute
+    return reference_rows(subject.dataset, train, method.learner.reference_count)

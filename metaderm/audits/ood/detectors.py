@@ -29,7 +29,7 @@ class Scan:
 def choose_scan(background: Reading, labels: np.ndarray) -> Scan:
     """The layers and sides that best find a known class, when half the background pretends not to know it."""
     names = list(background.layers)[-MAX_COMBINED:]
-    choices = [own for count in range(len(names), 0, -1) for own in combinations(names, count)]
+    choices = [subset for count in range(len(names), 0, -1) for subset in combinations(names, count)]
     classes, counts = np.unique(labels, return_counts=True)
     first_half = np.zeros(len(labels), bool)
     first_half[np.argsort(labels, kind="stable")[::2]] = True
@@ -39,12 +39,12 @@ def choose_scan(background: Reading, labels: np.ndarray) -> Scan:
         pretended = labels == name
         rest = first_half & ~pretended
         layers = {
-            own: (Background(v[rest]), v[~rest]) for own, v in background.layers.items() if own in names
+            layer: (Background(v[rest]), v[~rest]) for layer, v in background.layers.items() if layer in names
         }
         for sides in (1, 2):
-            scores = {own: scan_images(known.p_values(v, sides)) for own, (known, v) in layers.items()}
-            sums = (np.sum([scores[own] for own in choice], 0) for choice in choices)
-            areas.append([area_under_curve(own, pretended[~rest]) for own in sums])
+            scores = {layer: scan_images(known.p_values(v, sides)) for layer, (known, v) in layers.items()}
+            sums = (np.sum([scores[layer] for layer in choice], 0) for choice in choices)
+            areas.append([area_under_curve(total, pretended[~rest]) for total in sums])
     means = np.nan_to_num(np.reshape(areas, (-1, 2, len(choices))), nan=0.5).sum(0)
     side, choice = np.unravel_index(means.argmax(), means.shape)
     return Scan(choices[choice], 1 + int(side))
@@ -65,7 +65,8 @@ class Detectors:
 
     def p_values(self, reading: Reading) -> dict[str, PValues]:
         return {
-            name: own.p_values(reading.layers[name], self.scan.sides) for name, own in self._sorted.items()
+            name: known.p_values(reading.layers[name], self.scan.sides)
+            for name, known in self._sorted.items()
         }
 
     def scores(self, clean: Reading, perturbed: Reading) -> dict[str, np.ndarray]:
@@ -74,14 +75,16 @@ class Detectors:
             title: {name: scan_images(p) for name, p in self.p_values(reading).items()}
             for title, reading in ((ODIN_SCAN, perturbed), (SCAN, clean))
         }
-        scores = {title: np.sum([own[name] for name in self.scan.layers], 0) for title, own in scans.items()}
+        scores = {
+            title: np.sum([scan[name] for name in self.scan.layers], 0) for title, scan in scans.items()
+        }
         scores[SOFTMAX] = -confidence(clean.logits).numpy()
         scores[ODIN] = -confidence(perturbed.logits, self.temperature).numpy()
         scores[NEAREST] = nearest_distances(clean.embeddings, self.background.embeddings)
         if self.whitened:
             distances = torch.cdist(clean.layers[EMBEDDING], self.background.layers[EMBEDDING])
             scores[WHITENED] = distances.amin(1).numpy()
-        return scores | {f"{title}, {name}": own for title in scans for name, own in scans[title].items()}
+        return scores | {f"{title}, {name}": layer for title in scans for name, layer in scans[title].items()}
 
     def group_scores(
         self, p_values: dict[str, PValues], members: np.ndarray, rng: np.random.Generator

@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from metaderm.backbones.encoder import Encoder, as_images
+from metaderm.backbones.embed import CPU_BATCH_PIXELS
+from metaderm.backbones.encoder import as_images
 from metaderm.backbones.readout import read_out
 from metaderm.backbones.space import Space
-from metaderm.classifiers.checklist.network import GatedColumns
-from metaderm.compute import Compute
 from metaderm.errors import MetadermError
+from metaderm.models.model import Model
 from metaderm.progress import progress
-from metaderm.runs.embed import CPU_BATCH_PIXELS
-from metaderm.training.model import Model
 
 EMBEDDING = "embedding"
 EPSILONS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.016)  # of pixels in 0..1
@@ -53,34 +51,27 @@ class Probe:
     `grid`. The last layer is the embedding, whitened if the model whitens it.
     """
 
-    def __init__(self, model: Model, known: Sequence[str], compute: Compute, grid: int = 1) -> None:
-        self.model, self.compute, self.grid = model, compute, grid
+    def __init__(self, model: Model, known: Sequence[str], grid: int = 1) -> None:
+        self.model, self.grid = model, grid
         self.columns = [place for place, name in enumerate(model.classes) if name in known]
-        self.encoder = next(own for own in model.modules() if isinstance(own, Encoder | GatedColumns))
-        spaces = (own for own in model.modules() if isinstance(own, Space) and own.features == "whitened")
-        self.space = next(spaces, None)
+        whitens = isinstance(model.space, Space) and model.space.features == "whitened"
+        self.space: Any = model.space if whitens else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, Reading]:
         """The differentiable logits, and the reading. Of several views, the first gives the maps."""
-        embeddings: list[Tensor] = []
-        outputs: list[Tensor | list[Tensor]] = []
-        hooks = [self.encoder.register_forward_hook(lambda _, __, output: embeddings.append(output))]
-        if isinstance(self.encoder, Encoder):
-            hooks.append(self.encoder.network.register_forward_hook(lambda _, __, own: outputs.append(own)))
-        try:
-            logits = self.model(images)[:, self.columns]
-        finally:
-            for hook in hooks:
-                hook.remove()
+        model, outputs = self.model, []
+        with model.encoder.network.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            features = model.encoder.features(images, model.needs)
+        logits = model.logits(features)[:, self.columns]
         with torch.no_grad():
-            found = outputs[0] if outputs else self.encoder.layers(images)
-            maps = [own for own in ([found] if isinstance(found, Tensor) else found) if own.ndim == 4]
-            layers = {f"layer {depth}": self._nodes(own, images) for depth, own in enumerate(maps, 1)}
-            last = embedding = embeddings[0].detach()
+            first = [outputs[0]] if isinstance(outputs[0], Tensor) else outputs[0]
+            maps = [layer for layer in first if layer.ndim == 4]
+            layers = {f"layer {depth}": self._nodes(layer, images) for depth, layer in enumerate(maps, 1)}
+            last = features["embeddings"].detach()
             # Not scaled to length 1, which would hide how far out an image lies.
             layers[EMBEDDING] = (last - self.space.mean) @ self.space.matrix if self.space else last
-            layers = {name: own.float().cpu() for name, own in layers.items()}
-            return logits, Reading(logits.detach().cpu(), embedding.cpu(), layers)
+            layers = {name: nodes.float().cpu() for name, nodes in layers.items()}
+            return logits, Reading(logits.detach().cpu(), last.cpu(), layers)
 
     def _nodes(self, maps: Tensor, images: Tensor) -> Tensor:
         if self.grid > 1:
@@ -117,15 +108,16 @@ class Probe:
     def best_epsilon(self, pixels: np.ndarray, temperature: float) -> float:
         """Half the step that makes the model surest of familiar images (Hsu et al., 2020): no anomalies."""
         _, *readings = self.perturbed(pixels, "Choosing ODIN's step", temperature, EPSILONS)
-        return EPSILONS[np.argmax([confidence(own.logits, temperature).mean() for own in readings])] / 2
+        return EPSILONS[np.argmax([confidence(after.logits, temperature).mean() for after in readings])] / 2
 
     def _batched(
         self, pixels: np.ndarray, title: str, read: Callable[[Tensor], list[Reading]]
     ) -> list[Reading]:
-        budget = CPU_BATCH_PIXELS * (1 if self.compute.kind == "cpu" else GPU_BATCHES)
+        device = self.model.encoder.device
+        budget = CPU_BATCH_PIXELS * (1 if device.type == "cpu" else GPU_BATCHES)
         step, parts = max(2, budget // self.model.size**2), []
         with progress(title, len(pixels), unit="image") as bar:
             for start in range(0, len(pixels), step):
-                parts.append(read(images := as_images(pixels[start : start + step], self.compute.device)))
+                parts.append(read(images := as_images(pixels[start : start + step], device)))
                 bar.update(len(images))
-        return [Reading.joined(own) for own in zip(*parts, strict=True)]
+        return [Reading.joined(batches) for batches in zip(*parts, strict=True)]

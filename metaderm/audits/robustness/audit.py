@@ -1,6 +1,5 @@
 """`metaderm audit robustness` (Chuah et al., 2024): accuracy as more of the images are perturbed."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,18 +10,17 @@ from pydantic import Field
 
 from metaderm.audits.robustness.grids import SHARES, Grid, Weights, few_shot_grid, whole_grid
 from metaderm.audits.robustness.perturbations import PERTURBATIONS, Severities, perturbed
-from metaderm.audits.subject import FewShotSubject, open_subject
+from metaderm.audits.subject import FewShotSubject, ModelChoice, open_subject
 from metaderm.config.bounds import EpisodeCount
-from metaderm.config.settings import Settings, configured, flatten
+from metaderm.config.settings import Settings, flatten
 from metaderm.data.dataset import Dataset
 from metaderm.data.images.pictures import Pictures
-from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
 from metaderm.results.exhibits import Chart, HeatMap, Series, Table, Value
-from metaderm.results.study import Study, write_study
-from metaderm.runs.request import out_folder, recorded_command
-from metaderm.runs.trial import rows_key
-from metaderm.store.keys import content_key
+from metaderm.results.study import Study
+from metaderm.results.trial import rows_key
+from metaderm.studies.draft import Draft
 from metaderm.text import comma_list
 
 REVISION = 2
@@ -56,7 +54,7 @@ SUMMARY = {
 
 
 def audit_robustness(
-    model: str | Path,
+    model: ModelChoice,
     dataset: str | Dataset | None = None,
     data: str | Path | None = None,
     *,
@@ -72,16 +70,29 @@ def audit_robustness(
 ) -> Study:
     """The grid of the share of perturbed training images against that of perturbed test images.
 
-    The arguments are those of `metaderm audit robustness`. `options` are the fields of `DataOptions`.
+    Args:
+        model: The `--out` folder of `bench` or `train`, or a record or study in it.
+        dataset: A name, or a `Dataset`. By default the model's own.
+        data: The dataset's folder or table.
+        learner, backbone: Choose among the runs in `model`, or name your found code.
+        perturbation: Which to try: noise, blur, contrast, rotation or tilt.
+        meta_training: For a few-shot run, perturb the head too and train again.
+        settings: Changes to the settings in the docs.
+        seed: Seeds the random draws.
+        device: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the study.
+        options: Fields of `DataOptions`.
     """
-    started, folder, kinds = time.monotonic(), out_folder(out), list(dict.fromkeys(comma_list(perturbation)))
-    chosen = configured(Robustness(), "audit robustness", settings)
-    check_range("seed", seed, 0, 2**32 - 1)
+    draft, kinds = (
+        Draft("audit robustness", out, settings, seed),
+        list(dict.fromkeys(comma_list(perturbation))),
+    )
+    chosen = draft.configured(Robustness())
     for kind in set(kinds or [""]) - PERTURBATIONS.keys():
         raise unknown("perturbation", kind, PERTURBATIONS)
-    subject = open_subject(model, dataset, data, options, learner, backbone, device)
+    subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
     if isinstance(subject, FewShotSubject):
-        subject.saved.method.backbone.check_reads_pixels()
+        subject.method.backbone.check_reads_pixels()
     elif meta_training:
         raise MetadermError(
             "--meta-training is for few-shot runs. A whole-dataset classifier is always retrained."
@@ -101,40 +112,33 @@ def audit_robustness(
         return whole_grid(subject, perturb, chosen.train_images, chosen.test_images, seed)
 
     grids = {kind: grid(kind) for kind in kinds}
-    summaries = {kind: _summary(own) for kind, own in grids.items()}
+    summaries = {kind: _summary(found) for kind, found in grids.items()}
     limits = (
-        min(own.accuracy.min() for own in grids.values()),
-        max(own.accuracy.max() for own in grids.values()),
+        min(found.accuracy.min() for found in grids.values()),
+        max(found.accuracy.max() for found in grids.values()),
     )
     table = Table(
         title="Summary",
         columns=["perturbation", *SUMMARY],
-        rows=[[kind, *own.values()] for kind, own in summaries.items()],
+        rows=[[kind, *summary.values()] for kind, summary in summaries.items()],
         notes=["The change is from perturbing every test image. The 20% columns are against clean training."],
     )
-    named = {"perturbation": ",".join(kinds), "meta_training": meta_training, "seed": seed}
+    named = {"perturbation": ",".join(kinds), "meta_training": meta_training}
     data_key = rows_key(subject.dataset, np.arange(len(subject.dataset)))
-    study = Study(
+    return draft.save(
+        (REVISION, subject.result.key, subject.compute.kind, data_key, chosen, named | {"seed": seed}),
+        named,
         title=f"Robustness of {subject.title}",
         exhibits=[
             table,
             _summary_chart(summaries),
-            *(_heat_map(kind, own, limits) for kind, own in grids.items()),
+            *(_heat_map(kind, found, limits) for kind, found in grids.items()),
         ],
         notes=[f"{grids[kinds[0]].sample} Percent, with 95% intervals over lesions; changes are paired."],
-        kind="robustness",
-        key=content_key(REVISION, subject.key, subject.device, data_key, chosen, named),
-        command=recorded_command("audit robustness", subject.words, settings, **named),
-        made_with=subject.command,
-        dataset=subject.dataset.name,
-        caveats=subject.dataset.caveats,
         settings=flatten(chosen),
-        seed=seed,
-        device=subject.device,
-        seconds=round(time.monotonic() - started, 1),
-        values={f"{kind}: {name}": value for kind, own in summaries.items() for name, value in own.items()},
+        device=subject.compute.kind,
+        values={f"{kind}: {name}": summaries[kind][name] for kind in kinds for name in SUMMARY},
     )
-    return write_study(study, folder)
 
 
 def _summary(grid: Grid) -> dict[str, Value]:
@@ -149,7 +153,7 @@ def _summary_chart(summaries: dict[str, dict[str, Value]]) -> Chart:
         "20% perturbed training, perturbed test": "then 20% of training",
     }
     series = [
-        Series.of(label, {kind: own[name] for kind, own in summaries.items()})
+        Series.of(label, {kind: summary[name] for kind, summary in summaries.items()})
         for name, label in names.items()
     ]
     return Chart(

@@ -15,11 +15,12 @@ from metaderm.audits.robustness.perturbations import doubled
 from metaderm.audits.subject import FewShotSubject, WholeSubject
 from metaderm.data.dataset import Dataset
 from metaderm.data.images.pictures import Pictures
+from metaderm.episodes.balanced import reference_rows
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
+from metaderm.learners.solve import solve
 from metaderm.results.exhibits import Value
-from metaderm.runs.evaluate import solve
-from metaderm.runs.prepare import Preparation, reference_rows
+from metaderm.runs.prepare import Preparation
 from metaderm.scoring import metrics
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
 from metaderm.scoring.cells import cells_of
@@ -51,11 +52,11 @@ def _swapped(
 def few_shot_grid(
     subject: FewShotSubject, perturb: Perturb, count: int, seed: int, meta_training: bool
 ) -> Grid:
-    dataset, saved, episodes = subject.dataset, subject.saved, subject.episodes[:count]
+    dataset, episodes = subject.dataset, subject.episodes[:count]
     subject.check_inductive()
-    head, tested = episodes.folds[0].train, np.setdiff1d(np.append(episodes.support, episodes.query), [-1])
+    head, tested = episodes.folds[0].train, episodes.rows
     rows = np.union1d(tested, head) if meta_training else tested
-    both = doubled(dataset, rows, perturb(rows, saved.method.backbone.size))
+    both = doubled(dataset, rows, perturb(rows, subject.method.backbone.size))
     # Each query is asked twice, so that one fit of the support set serves both.
     asked = np.stack([episodes.query, _swapped(dataset, rows, episodes.query, 1, 0)], 2).reshape(
         len(episodes), -1
@@ -63,34 +64,37 @@ def few_shot_grid(
     used = np.append(tested, len(dataset) + np.searchsorted(rows, tested))
     cells, balanced = (
         cells_of(episodes, group_numbers(dataset)),
-        find_protocol(subject.record.protocol).balanced,
+        find_protocol(subject.result.protocol).balanced,
     )
     values, terms = [], []
     for share in SHARES:
-        prepared, embedder = saved.prepared, saved.embedder
+        model = subject.model
         if meta_training and share:
             mixed = _swapped(dataset, rows, head, share, seed, head)
             with tempfile.TemporaryDirectory() as scratch:
                 training = Preparation(
-                    saved.method, both, mixed, tested[0], subject.record.seed, embedder.compute
+                    subject.method, both, mixed, tested[0], subject.result.seed, subject.compute
                 )
-                prepared, embedder, _ = training.run(Path(scratch))
+                model = training.model(Path(scratch))
         places = np.arange(episodes.support.size).reshape(episodes.support.shape)
         suite = replace(
             episodes, support=_swapped(dataset, rows, episodes.support, share, seed, 0, places), query=asked
         )
         probabilities = np.empty((*asked.shape, episodes.ways))
-        for numbers, solved in solve(prepared, embedder, both, suite, used):
+        for numbers, solved in solve(model, both, suite, subject.compute, used):
             probabilities[numbers] = solved
         sides = [metrics.accuracy(probabilities[:, side::2], episodes.target, balanced) for side in (0, 1)]
-        values.append([own.values for own in sides])
-        terms.append([variance_terms(own, episodes, cells) for own in sides])
+        values.append([side.values for side in sides])
+        terms.append([variance_terms(side, episodes, cells) for side in sides])
 
     def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
         samples = {
-            name: Sample(np.tensordot(own, values), np.tensordot(own, terms)) for name, own in sums.items()
+            name: Sample(np.tensordot(weights, values), np.tensordot(weights, terms))
+            for name, weights in sums.items()
         }
-        return {name: Value.within(own.mean, own.uncertainty.half_width) for name, own in samples.items()}
+        return {
+            name: Value.within(sample.mean, sample.uncertainty.half_width) for name, sample in samples.items()
+        }
 
     side = "the support sets and the head" if meta_training else "the support sets"
     return Grid(
@@ -101,7 +105,7 @@ def few_shot_grid(
 def whole_grid(
     subject: WholeSubject, perturb: Perturb, train_images: int, test_images: int, seed: int
 ) -> Grid:
-    dataset, model = subject.dataset, subject.classifier
+    dataset, model = subject.dataset, subject.model
     target = model.targets(dataset)
     train = reference_rows(dataset, subject.train_rows, train_images)
     test = reference_rows(dataset, subject.test_rows[target[subject.test_rows] >= 0], test_images)
@@ -110,19 +114,24 @@ def whole_grid(
     sides, predicted = (test, _swapped(dataset, rows, test, 1, 0)), []
     for share in SHARES:
         unchanged = not share and len(train) == len(subject.train_rows)
-        own = model if unchanged else model.refit(both, _swapped(dataset, rows, train, share, seed, train))
-        predicted.append([own.probabilities(own.embeddings(both, side)).argmax(1) for side in sides])
+        trained = (
+            model if unchanged else model.refit(both, _swapped(dataset, rows, train, share, seed, train))
+        )
+        predicted.append([trained.probabilities(trained.read_rows(both, side)).argmax(1) for side in sides])
 
     def accuracy(chosen: np.ndarray) -> np.ndarray:
         true, classes = target[test][chosen], len(model.classes)
         return np.array(
-            [[class_scores(confusion(true, p[chosen], classes))["recall"] for p in own] for own in predicted]
+            [
+                [class_scores(confusion(true, p[chosen], classes))["recall"] for p in pair]
+                for pair in predicted
+            ]
         )
 
     def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
         def statistics(chosen: np.ndarray) -> dict[str, float]:
             grid = accuracy(chosen)
-            return {name: float((own * grid).sum()) for name, own in sums.items()}
+            return {name: float((weights * grid).sum()) for name, weights in sums.items()}
 
         return bootstrapped(statistics, group_numbers(dataset)[test])
 

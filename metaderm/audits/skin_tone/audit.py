@@ -1,10 +1,9 @@
 """`metaderm audit skin-tone`: which skin a dataset shows, and for whom a model fails."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -14,22 +13,19 @@ from metaderm.audits.attributes import ITA, MAX_EXACT_NUMBERS, Bins, attribute_b
 from metaderm.audits.skin_tone.breakdown import break_down
 from metaderm.audits.skin_tone.colour import MASKS, methods_used, skin_colours
 from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, recorded_tones, spread_over
-from metaderm.audits.skin_tone.outcomes import Outcomes, saved_outcomes
+from metaderm.audits.skin_tone.outcomes import Outcomes, outcomes_from
 from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW, column_types, outliner_for, type_columns
-from metaderm.config.settings import Settings, configured, shareable
+from metaderm.config.settings import Settings, shareable
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables.files import write_table
 from metaderm.errors import MetadermError
 from metaderm.progress import note
-from metaderm.results.study import Study, write_study
-from metaderm.runs.request import open_dataset, out_folder, recorded_command
-from metaderm.store.keys import content_key
+from metaderm.results.record import Record
+from metaderm.results.study import Study
+from metaderm.studies.draft import Draft
 from metaderm.text import comma_list, counted
 
-if TYPE_CHECKING:
-    from metaderm.audits.subject import Subject
-
-KIND, REVISION = "skin-tone", 2
+REVISION = 2
 TABLE, COLUMNS = "skin_tone.csv", ["image", "l_star", "b_star", "ita", "tone"]
 
 
@@ -79,7 +75,7 @@ def audit_skin_tone(
     dataset: str | Dataset | None = None,
     data: str | Path | None = None,
     *,
-    model: str | Path | None = None,
+    model: str | Path | Record | Study | None = None,
     learner: str | None = None,
     backbone: str | None = None,
     by: str | Sequence[str] | None = None,
@@ -91,22 +87,32 @@ def audit_skin_tone(
 ) -> Study:
     """Write each image's ITA to `out/skin_tone.csv`. With a `model`, break its saved predictions down.
 
-    The arguments are those of `metaderm audit skin-tone`. `options` are the fields of `DataOptions`.
+    Args:
+        model: The `--out` folder of `bench` or `train`, or a record or study in it. It may be left out.
+        dataset: A name, or a `Dataset`. By default the model's own.
+        data: The dataset's folder or table.
+        learner, backbone: Choose among the runs in `model`, or name your own code.
+        by: The attributes to break down by, or "ita" for the estimated tone.
+        segmenter: The `--out` folder of `train segmenter`, for images without a mask.
+        settings: Changes to the settings in the docs.
+        device: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the study.
+        options: Fields of `DataOptions`.
     """
-    started, audit = time.monotonic(), configured(ToneAudit(), "audit skin-tone", settings)
-    subject: Subject | None = None
+    draft = Draft("audit skin-tone", out, settings)
+    audit, subject = draft.configured(ToneAudit()), None
     if model is not None:
         from metaderm.audits.subject import open_subject  # it imports torch
 
-        subject = open_subject(model, dataset, data, options, learner, backbone, device)
-        loaded, words = subject.dataset, subject.words
+        subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
     elif dataset is None or learner or backbone:
         raise MetadermError("Give --dataset, or a run as --model. --learner and --backbone need --model.")
     else:
-        loaded, words = open_dataset(dataset, data, options)
+        draft.open(dataset, data, options)
+    loaded = draft.dataset
     asked = list(dict.fromkeys(attribute_named(loaded, name) for name in comma_list(by or "")))
-    folder, outliner = out_folder(out), outliner_for(segmenter, device)
-    outcomes = saved_outcomes(subject) if subject else None
+    outliner = outliner_for(segmenter, device)
+    outcomes = outcomes_from(loaded, subject.predictions) if subject else None
 
     colours = skin_colours(loaded, np.arange(len(loaded)), outliner, audit.masks)
     colours = colours.join(loaded.table[["image", "group"]])
@@ -118,30 +124,22 @@ def audit_skin_tone(
             bins = _bins(loaded, colours, outcomes.rows, name, audit)
             findings.append(break_down(outcomes, bins, audit.min_groups))
 
-    exhibits = [exhibit for _, own in findings for exhibit in own]
+    exhibits = [exhibit for _, shown in findings for exhibit in shown]
     named = {"learner": learner and Path(learner).name, "backbone": backbone and Path(backbone).name}
     named |= {"by": ",".join(asked) or None, "segmenter": segmenter and "SEGMENTER"}  # type: ignore[dict-item]
     notes = _notes(colours, outcomes, audit)
-    study = Study(
-        title=f"Skin tone: {subject.title if subject else loaded.title}",
-        exhibits=exhibits,
-        notes=notes,
-        kind=KIND,
-        # The tables stand for all the attributes and groups that went into them.
-        key=content_key(
-            REVISION, subject and subject.key, audit, loaded.caveats, colours["ita"].to_numpy(), notes,
-            [exhibit.model_dump() for exhibit in exhibits],
-        ),
-        command=recorded_command("audit skin-tone", words, settings, **named),
-        made_with=subject.command if subject else "",
-        dataset=loaded.name,
-        caveats=loaded.caveats,
-        settings=shareable(audit),
-        seconds=round(time.monotonic() - started, 1),
-        values={name: value for own, _ in findings for name, value in own.items()},
-    )  # fmt: skip
     table = colours[COLUMNS]
     for name in type_columns(loaded)[:1]:
         table = table.assign(recorded_tone=column_types(loaded, name))
-    write_table(table, folder / TABLE, or_beside=True)
-    return write_study(study, folder)
+    write_table(table, draft.folder / TABLE, or_beside=True)
+    # The tables stand for all the attributes and groups that went into them.
+    measured = colours["ita"].to_numpy(), notes, [exhibit.model_dump() for exhibit in exhibits]
+    return draft.save(
+        (REVISION, subject and subject.result.key, audit, loaded.caveats, *measured),
+        named,
+        title=f"Skin tone: {subject.title if subject else loaded.title}",
+        exhibits=exhibits,
+        notes=notes,
+        settings=shareable(audit),
+        values={name: value for values, _ in findings for name, value in values.items()},
+    )

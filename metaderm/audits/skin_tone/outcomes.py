@@ -2,19 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from metaderm.data.dataset import Dataset
-from metaderm.data.tables.files import read_table
-from metaderm.errors import MetadermError
-from metaderm.results.record import predictions_path
-from metaderm.text import some
-
-if TYPE_CHECKING:
-    from metaderm.audits.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -37,9 +29,9 @@ class Outcomes:
 
         It is the mean share of a contest's negatives that a positive outscores, so classes weigh by size.
         """
-        own = chosen[self.image]
-        image, positive, probability = self.image[own], self.positive[own], self.probability[own]
-        contest = np.unique(self.contest[own], return_inverse=True)[1]
+        kept = chosen[self.image]
+        image, positive, probability = self.image[kept], self.positive[kept], self.probability[kept]
+        contest = np.unique(self.contest[kept], return_inverse=True)[1]
         tie = np.cumsum((np.diff(contest, prepend=-1) != 0) | (np.diff(probability, prepend=-1) != 0)) - 1
         winner, its_tie, its_contest = image[positive], tie[positive], contest[positive]
 
@@ -67,21 +59,3 @@ def outcomes_from(dataset: Dataset, table: pd.DataFrame) -> Outcomes:
     return Outcomes(
         rows, labels, groups, times, right, image[order], contest[order], probability[order], positive[order]
     )
-
-
-def saved_outcomes(subject: "Subject") -> Outcomes:
-    from metaderm.audits.subject import WholeSubject
-
-    dataset = subject.dataset
-    if isinstance(subject, WholeSubject):
-        return outcomes_from(dataset, subject.held_out.assign(episode=0))
-    if not (path := predictions_path(subject.run.record_path)).exists():
-        raise MetadermError(f"The predictions {path} are missing. Make them with: {subject.record.command}")
-    table = read_table(path, ("episode", "image", "class", "probability"))
-    table["probability"] = pd.to_numeric(table["probability"], errors="coerce")
-    if table.empty or table["probability"].isna().any():
-        raise MetadermError(f"{path} is damaged: a probability is missing or is not a number.")
-    table["row"] = pd.Index(dataset.table["image"]).get_indexer(table["image"])
-    if len(lacking := table["image"][table["row"] < 0].unique()):
-        raise MetadermError(f"{path} names images that {dataset.name} lacks: {some(lacking)}.")
-    return outcomes_from(dataset, table.assign(label=dataset.table["label"].to_numpy(object)[table["row"]]))

@@ -5,8 +5,8 @@ import pandas as pd
 
 from metaderm.audits.skin_tone.colour import BATCH, colour_table
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
-from metaderm.audits.skin_tone.segmenter import Segmenter
 from metaderm.data.dataset import Dataset
+from metaderm.models.segmenter import Segmenter
 from metaderm.progress import progress
 from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
@@ -68,7 +68,7 @@ def score_segmenter(
     pixels, masks, lesions = (
         dataset.pixels(SIZE, rows),
         dataset.masks(SIZE, rows),
-        segmenter.open(dataset, rows),
+        segmenter.open(dataset, rows, SIZE),
     )
     parts: dict[str, list[pd.DataFrame]] = {prefix: [] for prefix in METHODS}
     with progress("Scoring outlines", len(rows), unit="image") as bar:

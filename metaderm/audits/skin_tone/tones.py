@@ -49,9 +49,9 @@ def outliner_for(segmenter: str | Path | None, device: str = "auto") -> Outliner
     """`segmenter` is the `--out` folder of `metaderm train segmenter`, or the study in it."""
     if segmenter is None:
         return BY_THRESHOLD
-    from metaderm.audits.skin_tone.segmenter import open_segmenter
+    from metaderm.audits.skin_tone.trained_outliner import open_segmenter  # it imports torch
 
-    return open_segmenter(Path(segmenter).expanduser(), device).outliner
+    return open_segmenter(Path(segmenter).expanduser(), device)
 
 
 def skin_tones(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, str]:

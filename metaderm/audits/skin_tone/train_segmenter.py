@@ -1,6 +1,5 @@
 """`metaderm train segmenter`: learn to outline lesions, and score that on held-out groups."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +7,23 @@ import numpy as np
 
 from metaderm.audits.skin_tone.colour import mask_hashes
 from metaderm.audits.skin_tone.healthy_skin import REVISION
-from metaderm.audits.skin_tone.segmenter import KIND, PRESETS, MaskedSet, Segmenter, SegmenterTraining
 from metaderm.audits.skin_tone.segmenter_scores import score_segmenter
-from metaderm.classifiers.files import trained_once
-from metaderm.classifiers.folds import Joining, components, deal_folds
-from metaderm.compute import local_compute
-from metaderm.config.settings import Settings, configured, shareable
+from metaderm.compute import local_compute, seeded
+from metaderm.config.bounds import Joining
+from metaderm.config.settings import Settings, shareable
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.pool import pool_of
-from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.errors import MetadermError, unknown
+from metaderm.models.segmenter import KIND, MaskedSet, Segmenter, SegmenterTraining
 from metaderm.progress import note
-from metaderm.results.study import Study, write_study
-from metaderm.runs.request import default_preset, open_dataset, out_folder, recorded_command
+from metaderm.results.study import Study
 from metaderm.store.keys import content_key
-from metaderm.store.weights import Weights
+from metaderm.store.layout import model_path
+from metaderm.store.weights import Weights, trained_once
+from metaderm.studies.draft import Draft
+from metaderm.studies.folds import components, deal_folds
 from metaderm.text import counted
-from metaderm.training.loop import seeded, train
+from metaderm.training.loop import train
 
 TENTHS = 10
 HELD_OUT = {"test": (0, 1), "validation": (2,)}  # tenths of the groups
@@ -64,15 +64,20 @@ def train_segmenter(
 ) -> Study:
     """Train a U-Net on a dataset's lesion masks, for `audit_skin_tone(..., segmenter=out)`.
 
-    The arguments are those of `metaderm train segmenter`. `options` are the fields of `DataOptions`.
+    Args:
+        dataset: A name, or a `Dataset`.
+        data: The dataset's folder or table.
+        split: test, or validation for choosing settings.
+        preset: quick or standard.
+        settings: Changes to the preset.
+        seed: Seeds training.
+        device: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the study and the models.
+        options: Fields of `DataOptions`.
     """
-    started, folder = time.monotonic(), out_folder(out)
-    loaded, words = open_dataset(dataset, data, options)
-    if (preset := preset or default_preset(loaded)) not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    check_range("seed", seed, 0, 2**32 - 1)
-    recipe = configured(SegmenterTraining(), "train segmenter", PRESETS[preset] | dict(settings or {}))
-    compute = local_compute(device)
+    draft = Draft("train segmenter", out, settings, seed)
+    loaded, _ = draft.open(dataset, data, options), draft.choose_preset(preset)
+    recipe, compute = draft.configured(SegmenterTraining()), local_compute(device)
     rows, held, groups = split_rows(loaded, split, recipe.duplicates)
 
     def fit(checkpoint: Path) -> Weights:
@@ -88,12 +93,14 @@ def train_segmenter(
 
     seen = loaded.hashes[rows].tolist(), mask_hashes(loaded, rows).tolist(), groups[rows]
     key = content_key(KIND, recipe.revision, shareable(recipe), seen, seed, compute.kind, compute.precision)
-    segmenter = Segmenter(trained_once(folder, key, fit), key, compute)
+    segmenter = Segmenter(trained_once(model_path(draft.folder, key), fit), compute)
     values, exhibits, notes = score_segmenter(segmenter, loaded, held, groups[held])
     if unmasked := int((~loaded.has_mask).sum()):
         notes.append(f"Left out for lack of a mask: {counted(unmasked, 'image')}.")
     tested = loaded.hashes[held].tolist(), mask_hashes(loaded, held).tolist(), groups[held]
-    study = Study(
+    return draft.save(
+        (key, tested, REVISION, loaded.caveats),
+        {"split": split},
         title=f"Lesion segmenter on {loaded.title}, U-Net on {recipe.encoder}",
         exhibits=exhibits,
         notes=[
@@ -101,16 +108,8 @@ def train_segmenter(
             f"among the groups of the {len(rows):,} training images. 95% intervals resample groups.",
             *notes,
         ],
-        kind=KIND,
-        key=content_key(key, tested, REVISION, loaded.caveats),
-        command=recorded_command("train segmenter", words, settings, split=split, preset=preset, seed=seed),
-        dataset=loaded.name,
-        caveats=loaded.caveats,
         settings=shareable(recipe),
-        seed=seed,
         device=compute.kind,
-        seconds=round(time.monotonic() - started, 1),
         models=(key,),
         values=values,
     )
-    return write_study(study, folder)

@@ -1,0 +1,118 @@
+"""An encoder's outputs for many images. Those of a dataset's images are computed once, and cached."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metaderm.backbones.base import Lookup
+from metaderm.backbones.encoder import Encoder, Features, as_images
+from metaderm.backbones.resolve import resolve_backbone
+from metaderm.compute import Compute, local_compute
+from metaderm.data.dataset import Dataset
+from metaderm.errors import MetadermError
+from metaderm.progress import progress
+from metaderm.store.cache import cache_path
+from metaderm.store.keys import content_key
+from metaderm.store.rows import Rows, cached_rows
+
+CPU_BATCH_PIXELS = 32 * 64 * 64  # small enough for the maps to stay in the cache
+GPU_BATCH_PIXELS = 128 * 224 * 224
+
+StoredFeatures = dict[str, Tensor | Rows]  # as `Features`, but the large ones stay on the disk
+
+
+def _in_batches(
+    read: Callable[[Tensor], Any], pixels: Rows | np.ndarray, device: torch.device
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Apply `read` to uint8 images [N, H, W, 3]. Yields (positions, outputs)."""
+    compute = Compute(str(device))
+    budget = (
+        CPU_BATCH_PIXELS if compute.kind == "cpu" else min(GPU_BATCH_PIXELS, compute.free_bytes() // 4096)
+    )
+    step = max(4, budget // pixels[0][..., 0].size)
+    batches = np.split(np.arange(len(pixels)), range(step, len(pixels), step))
+
+    def embed(batch: np.ndarray) -> tuple[np.ndarray, Any]:
+        with torch.no_grad():
+            return batch, read(as_images(pixels[batch], device))
+
+    with compute.workers(len(batches)) as spread, progress("Embedding", len(pixels), unit="image") as bar:
+        for batch, outputs in spread(embed, batches):
+            yield batch, outputs
+            bar.update(len(batch))
+
+
+def pixel_features(encoder: Encoder, pixels: np.ndarray, needs: Collection[str] = ()) -> Features:
+    """Of uint8 images [N, size, size, 3], on the encoder's device. Nothing is cached."""
+    batches = [
+        batch for _, batch in _in_batches(partial(encoder.features, needs=needs), pixels, encoder.device)
+    ]
+    return {name: torch.cat([batch[name] for batch in batches]).float() for name in batches[0]}
+
+
+def _cached(
+    encoder: Encoder, kind: object, dataset: Dataset, rows: np.ndarray, read: Callable[[Tensor], Tensor]
+) -> Rows:
+    def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        pixels = dataset.pixels(encoder.backbone.size, rows[missing])
+        for batch, values in _in_batches(read, pixels, encoder.device):
+            yield missing[batch], values.float().cpu().numpy()
+
+    # By the trained weights themselves: on a GPU or on other cores, the same training ends elsewhere.
+    weights = [tensor.cpu().numpy() for tensor in encoder.learned().values()]
+    key = content_key(kind, encoder.key, content_key(weights) if weights else "", encoder.device.type)
+    return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
+
+
+def embeddings(encoder: Encoder, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
+    """[len(rows), D], on the encoder's device. `upright` leaves out the turned and flipped views."""
+    if isinstance(encoder.backbone, Lookup):
+        return torch.as_tensor(encoder.backbone.lookup(dataset, rows)).to(encoder.device)
+    views = [view for view in encoder.backbone.all_views if not (upright and view[1])]
+    each = (
+        _cached(encoder, view, dataset, rows, partial(encoder.view, width=view[0], element=view[1]))[:]
+        for view in views
+    )
+    return (torch.as_tensor(sum(each)) / len(views)).to(encoder.device)
+
+
+def dataset_features(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, needs: Collection[str], upright: bool = False
+) -> StoredFeatures:
+    """What `needs` names, for these rows. `gathered` takes from it."""
+    size = encoder.backbone.size
+    sources: dict[str, Callable[[], Tensor | Rows]] = {
+        "embeddings": lambda: embeddings(encoder, dataset, rows, upright),
+        "maps": lambda: _cached(encoder, "maps", dataset, rows, lambda x: encoder.features(x, needs)["maps"]),
+        "masks": lambda: dataset.masks(size, rows),
+        "images": lambda: Compute(str(encoder.device)).hold(dataset.pixels(size, rows)),
+    }
+    return {name: sources[name]() for name in needs}
+
+
+def gathered(stored: StoredFeatures, places: np.ndarray, device: torch.device) -> Features:
+    """The features of the images at these places, an array of any shape."""
+    features = {}
+    for name, values in stored.items():
+        if isinstance(values, Tensor) and values.ndim == 2:  # several times faster than indexing
+            features[name] = torch.embedding(values, torch.as_tensor(places, device=device))
+        elif name == "images":
+            features[name] = as_images(values[places], device)
+        else:
+            features[name] = torch.as_tensor(values[places], device=device) / (255 if name == "masks" else 1)
+    return features
+
+
+def embed_dataset(
+    dataset: Dataset, backbone: str = "timm:resnet18.a1_in1k", device: str = "auto", **settings: Any
+) -> np.ndarray:
+    """A pretrained backbone's embeddings of every image: float32 [N, D]."""
+    named = resolve_backbone(backbone, [settings])
+    if not named.backbone.frozen:
+        raise MetadermError(f"{backbone} is not pretrained. Name one that is, such as timm:resnet18.a1_in1k.")
+    encoder = named.encoder().to(local_compute(device).device)
+    return embeddings(encoder, dataset, np.arange(len(dataset))).cpu().numpy()

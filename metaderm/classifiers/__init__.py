@@ -1,1 +1,0 @@
-"""Classifiers of a whole dataset: the taxonomy classifier and the gated multi-task network."""

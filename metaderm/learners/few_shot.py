@@ -1,0 +1,184 @@
+"""Everything that a few-shot method learns from the head, as one torch module."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from metaderm.backbones.encoder import Encoder, Features
+from metaderm.compute import Compute
+from metaderm.errors import MetadermError
+from metaderm.learners.support import Support
+from metaderm.learners.task import Task
+from metaderm.models.model import Model, ModelInfo, probabilities_of
+from metaderm.store.weights import Weights
+from metaderm.training.adapt import State
+from metaderm.training.network import Network
+
+CPU_BATCH_BYTES = 8 << 20  # stays in the cache
+
+
+class FewShotInfo(ModelInfo):
+    kind: str = "prepared"  # "classifier" once it has a support set
+    learner: str = ""  # its reference
+    user_files: str = ""
+    transductive: bool = False
+    calibrated: bool = False  # whether its sharpness was fitted on validation classes
+    temperatures: dict[int, float] = {}  # by shots, from validation runs
+    training_key: str = ""
+    losses: list[float] = []
+    seconds: float = 0
+    parameters: int | None = None
+    flops: int | None = None
+    support_names: list[str] = []
+    support_labels: list[str] = []
+
+
+class Rule(nn.Module):
+    """The scores of a learner that has no module of its own."""
+
+    def __init__(self, logits: Callable[[Task], Tensor]) -> None:
+        super().__init__()
+        self.logits = logits
+
+    def forward(self, task: Task) -> Tensor:
+        if self.training:  # learners with one recipe share one training, which their settings must not change
+            raise MetadermError("A recipe can call network.logits only for a metaderm.ModuleLearner.")
+        return self.logits(task)
+
+
+class FewShotModel(Network):
+    """The `encoder`, the `space` that whitens its embeddings, and the learner's `module` that scores tasks.
+
+    The `classifier` is the one that the recipe trained on the head. `needs` names the features that a task
+    holds: the first as its `support` and `query`, and the others as its `extras`.
+    """
+
+    def __init__(
+        self, encoder: Any, module: nn.Module, needs: Sequence[str] = ("embeddings",), sharpness: float = 1
+    ) -> None:
+        super().__init__(encoder)
+        self.module, self.needs, self.sharpness = module, tuple(needs), sharpness
+        self.space: nn.Module = nn.Identity()
+        self.info = FewShotInfo()
+
+    def logits(self, task: Task) -> Tensor:
+        """[E, Q, W]: a score for each query and class of each episode."""
+        return self.sharpness * self.module(task)
+
+    def compared(self, features: dict[str, Any]) -> dict[str, Any]:
+        """The features, with the embeddings in the space where the learner compares them."""
+        return {name: self.space(part) if name == "embeddings" else part for name, part in features.items()}
+
+    def task_of(self, support: Features, labels: Tensor, query: Features, names: list[list[str]]) -> Task:
+        """From `compared` features [E, N, ...], the support's ways [S], and the classes' names [E][W]."""
+        first, *extras = self.needs
+        pairs: dict[str, tuple[Tensor, ...]] = {name: (support[name], query[name]) for name in extras}
+        return Task(support[first], labels, query[first], len(names[0]), names, pairs)
+
+    def task(self, images: Tensor, labels: Tensor, ways: int, shots: int) -> tuple[Task, Tensor]:
+        """For training: one episode as a task, and its queries' ways [Q].
+
+        Args:
+            images: From `batches.episode`, in which the classes alternate.
+            labels: Their ways.
+            ways: The number of classes.
+            shots: So many images of each class are the support, and the others are queries.
+        """
+        features, cut = self.compared(self.encoder.features(images, self.needs)), ways * shots
+        support, query = (
+            {name: values[None, side].float() for name, values in features.items()}
+            for side in (slice(cut), slice(cut, None))
+        )
+        return self.task_of(support, labels[:cut], query, [[""] * ways]), labels[cut:]
+
+    def episodes_at_once(self, compute: Compute, episode_bytes: int, support_images: int) -> int:
+        return max(
+            1, (CPU_BATCH_BYTES if compute.kind == "cpu" else compute.free_bytes() // 8) // episode_bytes
+        )
+
+    def adapt(self, task: Task) -> State:
+        """The weights [E, ...] that it learns from each support set, if any."""
+        return {}
+
+    def fitted_parts(self, task: Task, adapted: State) -> tuple[Encoder, nn.Module]:
+        """The encoder and the classifier of a `Model` for a task of one episode."""
+        return self.encoder, SupportClassifier(self, task)
+
+    def fit(self, support: Support, adapted: State | None = None) -> "FittedModel":
+        """A classifier of the support's classes. Weights already `adapted` to it are taken as given."""
+        support, classes = support.in_turns(), sorted(set(support.labels))
+        ways = torch.as_tensor(np.searchsorted(classes, support.labels), device=self.encoder.device)
+        features = {name: values[None] for name, values in self.compared(support.features).items()}
+        features = {
+            name: features.get(name, torch.empty(1, 0)) for name in self.needs
+        }  # no file holds images
+        task = self.task_of(features, ways, features, [classes])
+        adapted = self.adapt(task) if adapted is None else {name: t[None] for name, t in adapted.items()}
+        return FittedModel(self, support, task, adapted)
+
+    def stored(self) -> Weights:
+        """Its file's content."""
+        return self.learned(), self.info.model_dump(mode="json")
+
+
+class SupportClassifier(nn.Module):
+    """A few-shot model and one support set, as a map from the features of B queries to logits [B, W]."""
+
+    labels: Tensor
+
+    def __init__(self, source: FewShotModel, task: Task) -> None:
+        super().__init__()
+        self.source, self.names = source, task.class_names
+        for name, values in zip(
+            source.needs, (task.support, *(x for x, _ in task.extras.values())), strict=True
+        ):
+            self.register_buffer(name, values)
+        self.register_buffer("labels", task.labels)
+
+    def forward(self, *features: Tensor) -> Tensor:
+        query = {name: values[None] for name, values in zip(self.source.needs, features, strict=True)}
+        support = {name: self.get_buffer(name) for name in query}
+        return self.source.logits(self.source.task_of(support, self.labels, query, self.names))[0]
+
+
+class FittedModel(Model):
+    """A few-shot model with its support set. The logits are not yet divided by the temperature."""
+
+    info: FewShotInfo
+
+    def __init__(self, source: FewShotModel, support: Support, task: Task, adapted: State) -> None:
+        described = {"support_names": support.names, "support_labels": support.labels, "plain": support.plain}
+        info = source.info.model_copy(
+            update={"kind": "classifier", "classes": tuple(task.class_names[0])} | described
+        )
+        super().__init__(*source.fitted_parts(task, adapted), info, source.space)
+        self.source, self.transductive = source, info.transductive
+        self.needs = ("embeddings", *source.needs[1:])
+        self.remember(support.features["embeddings"], torch.as_tensor(support.groups))
+        # What a file needs in order to fit it again. No file holds images.
+        self.support = replace(support, features={name: support.features[name] for name in self.needs})
+        self.adapted = {f"fitted.{name}": weights[0].detach() for name, weights in adapted.items()}
+
+    @property
+    def reference_encoder(self) -> Encoder:
+        return self.source.encoder
+
+    def probabilities(self, features: Features) -> np.ndarray:
+        shots, temperatures = (
+            np.median(list(Counter(self.info.support_labels).values())),
+            self.info.temperatures,
+        )
+        nearest = min(temperatures, key=lambda known: abs(known - shots), default=0)
+        with torch.no_grad():
+            logits = self.logits(features) / temperatures.get(nearest, 1)
+        return probabilities_of(logits, (len(features["embeddings"]), len(self.classes)))
+
+    def stored(self) -> Weights:
+        known = {"reference": self.reference, "reference_groups": self.reference_groups}
+        known |= {f"reference_{name}": self.support.features[name] for name in self.needs[1:]}
+        return self.source.learned() | known | self.adapted, self.info.model_dump(mode="json")

@@ -1,0 +1,57 @@
+"""The labelled examples that a few-shot model is fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from metaderm.backbones.embed import pixel_features
+from metaderm.backbones.encoder import Encoder, Features, as_images
+from metaderm.data.images.plain_frames import plain_shares
+from metaderm.errors import MetadermError
+
+
+@dataclass(frozen=True)
+class Support:
+    names: list[str]
+    labels: list[str]
+    groups: np.ndarray  # numbers, so that a saved file holds no patient ids
+    features: Features  # the encoder's own, before any whitening
+    plain: dict[str, float]  # the images' `plain_shares`
+
+    @classmethod
+    def read(
+        cls,
+        encoder: Encoder,
+        needs: Sequence[str],
+        pixels: np.ndarray,
+        labels: Sequence[str],
+        names: Sequence[str],
+        groups: Sequence[str],
+    ) -> Self:
+        """From uint8 images [N, size, size, 3]. An image whose group is "" is a group of its own."""
+        if "masks" in needs:
+            raise MetadermError("This learner needs lesion masks, which only `bench` gives.")
+        features = pixel_features(encoder, pixels, needs)
+        features |= {"images": as_images(pixels, encoder.device)} if "images" in needs else {}
+        numbers = pd.factorize(pd.Series([group or at for at, group in enumerate(groups)]))[0]
+        return cls(list(names), list(labels), numbers, features, plain_shares(pixels))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(
+            self,
+            names=[self.names[at] for at in rows],
+            labels=[self.labels[at] for at in rows],
+            groups=pd.factorize(self.groups[rows])[0],
+            features={name: values[rows] for name, values in self.features.items()},
+        )
+
+    def in_turns(self) -> Self:
+        """With the classes alternating, as they do in an episode."""
+        turns = pd.Series(self.labels).groupby(self.labels).cumcount()
+        return self.take(np.lexsort((np.array(self.labels), turns)))

@@ -1,0 +1,1 @@
+"""`Model`, and the models that learn from a whole dataset."""

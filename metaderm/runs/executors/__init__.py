@@ -1,0 +1,1 @@
+"""Where jobs run: in this process, in local processes, or on Slurm."""

@@ -1,0 +1,1 @@
+"""What every study shares, and the commands that train on a whole dataset."""

@@ -1,0 +1,1 @@
+"""`metaderm train checklist`."""

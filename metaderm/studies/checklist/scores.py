@@ -1,0 +1,143 @@
+"""The held-out scores of a checklist classifier: for each task, by the 7-point rule, and its gates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metaderm.models.checklist.columns import LabelColumn
+from metaderm.models.checklist.seven_point import CRITERIA, THRESHOLDS, seven_point_score
+from metaderm.results.exhibits import Cell, HeatMap, Table, Value
+from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
+from metaderm.text import counted, some
+
+Labels = dict[str, np.ndarray]  # [N] class numbers for each task; a missing one is -1
+MEASURES = ("accuracy", "recall", "precision")
+RULE_MEASURES = ("accuracy", "sensitivity", "specificity", "precision")
+CRITERIA_MEAN = "mean of the criteria"
+CITATION = (
+    "Published: Coppola, Lee and Guan, 'Interpreting mechanisms of prediction for skin cancer diagnosis "
+    "using multi-task learning', CVPR Workshops 2020, on Derm7pt's official test part at 256 px."
+)
+# The measures, in percent, of the diagnosis and of the criteria's mean.
+PUBLISHED = {
+    "standard": ((45.8, 45.5, 40.3), (61.3, 57.7, 55.2)),
+    "gates-off": ((44.3, 38.5, 35.3), (51.4, 55.6, 51.7)),
+    "binary": ((77.2, 71.0, 70.3), (61.3, 58.3, 55.6)),
+}
+KAWAHARA = ((74.2, 60.4, 69.6), (73.6, 64.7, 65.4))
+
+
+def column_scores(
+    tasks: Sequence[LabelColumn], true: Labels, predicted: Labels, groups: np.ndarray
+) -> tuple[dict[str, Value], Table]:
+    criteria = [task.name for task in tasks if task.role == "criterion"]
+    averaged = [CRITERIA_MEAN] * (len(criteria) == len(CRITERIA))
+
+    def counts(task: LabelColumn, rows: np.ndarray) -> np.ndarray:
+        rows = rows[true[task.name][rows] >= 0]
+        return confusion(true[task.name][rows], predicted[task.name][rows], len(task.classes))
+
+    def statistics(rows: np.ndarray) -> dict[str, float]:
+        found = {task.name: class_scores(counts(task, rows)) for task in tasks}
+        for name in averaged:
+            found[name] = {
+                measure: float(np.mean([found[one][measure] for one in criteria])) for measure in MEASURES
+            }
+        return {
+            f"{name} {measure}": scores[measure] for name, scores in found.items() for measure in MEASURES
+        }
+
+    values = bootstrapped(statistics, groups)
+    table = Table(
+        title="Each task",
+        columns=["task", "classes", "images", *MEASURES, "chance recall", "commonest class"],
+        rows=[],
+        notes=["Recall and precision are means over the classes that occur. Images are those with a label."],
+    )
+    for task in tasks:
+        sizes = counts(task, np.arange(len(groups))).sum(1)
+        shares = [1 / np.count_nonzero(sizes), sizes.max() / sizes.sum()] if sizes.any() else []
+        floors: list[Cell] = [*(Value(value=share) for share in shares), None, None]
+        measured = [values.get(f"{task.name} {measure}") for measure in MEASURES]
+        table.rows.append([task.name, len(task.classes), int(sizes.sum()), *measured, *floors[:2]])
+    for name in averaged:
+        table.rows.append(
+            [name, None, None, *(values.get(f"{name} {measure}") for measure in MEASURES), None, None]
+        )
+    return values, table
+
+
+def beside_published(values: dict[str, Value], variant: str) -> Table:
+    table = Table(
+        title="Beside the published means", columns=["source", *MEASURES], rows=[], notes=[CITATION]
+    )
+    for place, name in enumerate(("diagnosis", CRITERIA_MEAN)):
+        others = {f"Coppola et al., {variant}": PUBLISHED[variant][place]}
+        if variant != "binary" or place:  # their diagnosis has five classes
+            others["Kawahara et al. (ImageNet weights, more inputs)"] = KAWAHARA[place]
+        table.rows.extend([name, ["this run", *(values.get(f"{name} {measure}") for measure in MEASURES)]])
+        for source, percents in others.items():
+            table.rows.append([source, *(Value(value=round(percent / 100, 3)) for percent in percents)])
+    return table
+
+
+def rule_scores(
+    diagnosis: LabelColumn, true: Labels, predicted: Labels, groups: np.ndarray
+) -> tuple[dict[str, Value], Table]:
+    """Melanoma against the rest, as the network says it and as the rule infers it, on the same images."""
+    is_melanoma = np.isin(diagnosis.classes, diagnosis.melanoma)
+    scores = {"predicted": seven_point_score(predicted), "true": seven_point_score(true)}
+    if not (complete := scores["true"] >= 0).any():
+        del scores["true"]
+    rows = np.flatnonzero(complete if complete.any() else ~complete)
+    calls = {"direct diagnosis": is_melanoma[predicted[diagnosis.name]]} | {
+        f"{source} criteria, score >= {least}": score >= least
+        for source, score in scores.items()
+        for least in THRESHOLDS
+    }
+    actual = is_melanoma[true[diagnosis.name]]
+
+    def statistics(drawn: np.ndarray) -> dict[str, float]:
+        chosen = rows[drawn]
+        return {
+            f"{name}: {measure}": value
+            for name, called in calls.items()
+            for measure, value in _detection(actual[chosen], called[chosen]).items()
+        }
+
+    values = bootstrapped(statistics, groups[rows])
+    note = f"On {counted(len(rows), 'image')}. Melanoma is: {some(diagnosis.melanoma, 10)}."
+    if not complete.any():
+        note += " No held-out image has all seven true criteria."
+    elif not complete.all():
+        note += f" Left out for a missing criterion: {(~complete).sum():,}."
+    return values, Table(
+        title="Melanoma by the 7-point rule",
+        columns=["from", *RULE_MEASURES],
+        rows=[[name, *(values.get(f"{name}: {measure}") for measure in RULE_MEASURES)] for name in calls],
+        notes=[note],
+    )
+
+
+def _detection(actual: np.ndarray, called: np.ndarray) -> dict[str, float]:
+    right = actual == called
+    parts = right, right[actual], right[~actual], right[called]
+    return {
+        name: part.mean() if len(part) else np.nan for name, part in zip(RULE_MEASURES, parts, strict=True)
+    }
+
+
+def sharing_maps(tasks: Sequence[LabelColumn], fractions: np.ndarray) -> list[HeatMap]:
+    """From the mean gates [block, reader, source]."""
+    names = [task.name for task in tasks]
+    return [
+        HeatMap(
+            title=f"Sharing after block {block}, the mean gate in %",
+            row_label="reader",
+            column_label="source",
+            rows=names,
+            columns=names,
+            values=gates.astype(float).round(4).tolist(),
+        )
+        for block, gates in enumerate(fractions, 1)
+    ]
