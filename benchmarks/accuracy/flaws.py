@@ -125,7 +125,7 @@ def main() -> None:
     first = {(r.learner, r.shots): r for r in records if (r.backbone, r.seed) == ("p4m", seed)}
     rows = []
     for shots in (1, 5):
-        scores = leaks(dataset, first["reptile-paper", shots], out, arguments.episodes)
+        scores = leaks(dataset, first["reptile-paper", shots], arguments.episodes)
         usual = np.mean(first["reptile-paper", shots].episode_accuracy[: arguments.episodes])
         gains = [gain(scores[:, variant] - scores[:, 0]) for variant in (1, 2, 3)]
         rows.append([shots, Value(value=usual), Value(value=scores[:, 0].mean()), *gains])
