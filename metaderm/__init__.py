@@ -29,6 +29,7 @@ _HOMES = {
     "score_predictions": "runs.external",
     "make_leaderboard": "leaderboard.leaderboard",
     "format_leaderboard": "reports.leaderboard",
+    "save_charts": "reports.leaderboard",
     "reproduce_paper": "reproduce.paper",
     "reproduce_record": "reproduce.rerun",
     "Study": "results.study",

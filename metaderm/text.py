@@ -46,6 +46,10 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     return ", ".join(listed[:limit]) + more
 
 
+def and_list(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 

@@ -14,6 +14,7 @@ from metaderm.results.study import Study, read_study
 from metaderm.store.documents import DamagedRecord
 from metaderm.text import comma_list
 
+PUBLISHED = "published under other protocols, and not ranked"
 MAX_FILES = 50_000
 METHOD_FILTERS = ("learner", "backbone", "preset", "seed")  # the floors stay, whatever these say
 FILTERS = ("dataset", "protocol", "split", "ways", "shots", *METHOD_FILTERS)
@@ -29,8 +30,9 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def by_division(items: Iterable[Item], division: Callable[[Item], str]) -> dict[str, list[Item]]:
-    """In the order that tables show: the floors last."""
-    return dict(sorted(grouped(items, division).items(), key=lambda item: (item[0] == "floor", item[0])))
+    """In the order that tables show: the floors and published figures last."""
+    divisions = grouped(items, division).items()
+    return dict(sorted(divisions, key=lambda item: (item[0] == PUBLISHED, item[0] == "floor", item[0])))
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def _files(path: Path) -> list[Path]:
 def _read(file: Path) -> Record | Study:
     """Told apart by content, before the format is checked: each kind counts its own formats."""
     try:
-        is_study = "exhibits" in json.loads(file.read_bytes())
+        content = file.read_bytes()
+        is_study = b'"exhibits"' in content and "exhibits" in json.loads(content)
     except (ValueError, TypeError):
         is_study = False  # either reader names the damage
     return read_study(file) if is_study else read_record(file)
@@ -79,9 +82,9 @@ def collect(sources: Iterable[str | Path | Record | Study]) -> Collection:
                 note(f"{error} It is left out.")
                 damaged.append(file.name)
     # A copy counts once, and a result that was scored again counts in its newer form.
-    distinct = {own.key: own for own in sorted(found, key=lambda own: own.format)}.values()
-    records = [own for own in distinct if isinstance(own, Record)]
-    return Collection(records, [own for own in distinct if isinstance(own, Study)], damaged)
+    distinct = {result.key: result for result in sorted(found, key=lambda result: result.format)}.values()
+    records = [result for result in distinct if isinstance(result, Record)]
+    return Collection(records, [result for result in distinct if isinstance(result, Study)], damaged)
 
 
 def _values(record: Record, name: str) -> set[str]:
@@ -109,8 +112,8 @@ def filtered(records: list[Record], filters: Mapping[str, Any]) -> list[Record]:
 
 def _revisions(record: Record) -> dict[tuple[str, str], int]:
     owners = {"learner": record.learner, "recipe": record.learner, "backbone": record.backbone}
-    own = {(part, owners.get(part, "")): number for part, number in record.revisions.items()}
-    return own | {("dataset", record.dataset): record.dataset_revision}
+    parts = {(part, owners.get(part, "")): number for part, number in record.revisions.items()}
+    return parts | {("dataset", record.dataset): record.dataset_revision}
 
 
 def current(records: list[Record]) -> list[Record]:

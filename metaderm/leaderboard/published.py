@@ -53,6 +53,6 @@ def _read(path: Path) -> list[Published]:
         percent = numbers(table[name].str.removesuffix("%").str.strip())
         fine = ((percent > 1) & (percent <= 100)) | ((table[name] == "") & (name == "auc"))
         refuse_rows(table, ~fine, path, f"{name} must be in percent, such as 82.1, not {{{name}!r}}")
-        shares.append([None if np.isnan(own) else float(own) / 100 for own in percent])
+        shares.append([None if np.isnan(figure) else float(figure) / 100 for figure in percent])
     sizes = [whole_numbers(table, name, path).tolist() for name in ("ways", "shots")]
     return [Published(*row) for row in zip(*(table[name] for name in TEXTS), *sizes, *shares, strict=True)]

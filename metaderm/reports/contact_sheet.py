@@ -7,19 +7,19 @@ import numpy as np
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables.files import write_table
 from metaderm.duplicates import Duplicates
-from metaderm.reports.page import THUMBNAIL, Gallery, html_page
+from metaderm.reports.html.page import THUMBNAIL, Gallery, html_page
 from metaderm.store.outputs import write_output
 
 MAX_SHOWN = 3000  # images
 
 
 def summary_text(dataset: Dataset, found: Duplicates) -> str:
-    facts = found.summary()
+    count = found.summary()
     lines = [
-        f"{dataset.title}: {facts['images']:,} images in {facts['groups_before']:,} groups, "
-        f"now {facts['groups']:,}; the largest has {facts['largest_group']}.",
-        f"Links: {facts['copy_links']:,} between copies, {facts['reshot_links']:,} between likely re-shots, "
-        f"{facts['refused_links']:,} refused for making a group too large.",
+        f"{dataset.title}: {count['images']:,} images in {count['groups_before']:,} groups, "
+        f"now {count['groups']:,}; the largest has {count['largest_group']}.",
+        f"Links: {count['copy_links']:,} between copies, {count['reshot_links']:,} between likely re-shots, "
+        f"{count['refused_links']:,} refused for making a group too large.",
     ]
     if found.recall is not None:
         precision = "undefined" if found.precision is None else f"{found.precision:.0%}"
@@ -51,8 +51,8 @@ def _page(dataset: Dataset, found: Duplicates) -> str:
         Gallery(
             group["group"].iloc[0] + ": labels differ" * (group["label"].nunique() > 1),
             [
-                (pixels[own.Index], f"{own.label}\n{own.image}\nwas in {own.before}")
-                for own in group.itertuples()
+                (pixels[row.Index], f"{row.label}\n{row.image}\nwas in {row.before}")
+                for row in group.itertuples()
             ],
         )
         for group in shown

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from metaderm.leaderboard.collect import by_division, grouped
-from metaderm.leaderboard.labels import method_notes, short_names
-from metaderm.leaderboard.rankings import EXPOSED
+from metaderm.leaderboard.labels import exposure_mark, exposure_notes, method_notes, short_names
 from metaderm.reports.tables import as_text
 from metaderm.results.exhibits import Cell, Table
 from metaderm.results.record import Record
@@ -41,7 +40,7 @@ def _columns(records: Sequence[Record]) -> dict[str, Callable[[Record], Any]]:
     names = dict(zip(map(id, records), short_names(records), strict=True))
     differing = len({record.classes for record in records}) > 1
     columns: dict[str, Callable[[Record], Any] | bool] = {
-        "learner": lambda r: names[id(r)] + " (!)" * r.saw_test_set,
+        "learner": lambda r: names[id(r)] + exposure_mark([r]),
         "backbone": lambda r: r.backbone,
         "variant": any_has(_variant) and _variant,
         "seed": len({r.seed for r in records}) > 1 and (lambda r: r.seed),
@@ -87,11 +86,11 @@ def _tables(title: str, records: Sequence[Record]) -> list[Table]:
                 f"* Too small for {shots}-shot episodes, so left out ({len(names)}): {some(names, 100)}"
             )
     table.notes.extend(method_notes(records))
-    table.notes.extend([EXPOSED] * any(record.saw_test_set for record in records))
+    table.notes.extend(exposure_notes(records))
     return [table, _per_class(records)] if any(r.all_ways or r.with_head for r in records) else [table]
 
 
 def format_results(records: Iterable[Record]) -> str:
     """Records as plain-text tables, one for each dataset, protocol and number of ways."""
-    tables = [table for title, own in grouped(records, _title).items() for table in _tables(title, own)]
+    tables = [table for titled in grouped(records, _title).items() for table in _tables(*titled)]
     return "\n\n".join([*map(as_text, tables), LEGEND])

@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import pandas as pd
 from rich.cells import cell_len
 
 from metaderm.data.tables.files import csv_text
+from metaderm.leaderboard.exhibits import Best, PaperTable
 from metaderm.results.exhibits import Cell, HeatMap, Section, Table, Value
+from metaderm.scoring.value import value_text
 from metaderm.text import printable
 
 MAX_PRINTED_MATRIX = 12  # columns; a larger one is only drawn
@@ -37,21 +41,6 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
 }
 MAX_LATEX_ROWS = 40  # a tabular cannot run over a page
 _ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
-
-
-def value_text(own: Value) -> str:
-    scale, sign = 1 if own.unit == "number" else 100, "+" if own.unit == "points" else ""
-
-    def shown(number: float, sign: str = sign) -> str:
-        return f"{scale * number:{sign}z,.{own.digits}f}"
-
-    text = shown(own.value)
-    if own.low is not None and own.high is not None:
-        even = abs(own.low + own.high - 2 * own.value) < 1e-9
-        text += (
-            f" ± {shown(own.high - own.value, '')}" if even else f" ({shown(own.low)} to {shown(own.high)})"
-        )
-    return text + own.mark + ("" if own.spread is None else f" (sd {shown(own.spread, '')})")
 
 
 def cell_text(cell: Cell) -> str:
@@ -102,11 +91,19 @@ def markdown_text(text: str) -> str:
     return re.sub(r"(?<=[^\W_])\\_(?=[^\W_])", "_", inert)  # inside a word it means nothing
 
 
+def _with_bold(cell: Cell, escaped: Callable[[str], str], bold: str) -> str:
+    """The best figure is set in the `bold` pattern, and its interval is not."""
+    if not isinstance(cell, Best):
+        return escaped(cell_text(cell))
+    figure, space, rest = cell_text(cell).partition(" ")
+    return bold.format(escaped(figure)) + space + escaped(rest)
+
+
 def as_markdown(table: Table) -> str:
     def line(row: Sequence[Cell] | str) -> str:
         if isinstance(row, str):
             return f"| **{markdown_text(row)}** |" + " |" * (len(table.columns) - 1)
-        return "| " + " | ".join(markdown_text(cell_text(cell)) for cell in row) + " |"
+        return "| " + " | ".join(_with_bold(cell, markdown_text, "**{}**") for cell in row) + " |"
 
     rule = "|" + "".join("--:|" if numeric else "---|" for numeric in numeric_columns(table))
     body = "\n".join([line(table.columns), rule, *map(line, table.rows)])
@@ -127,41 +124,65 @@ def latex_text(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     """Needs the packages booktabs and graphicx. A table wider than the line is scaled down to it."""
-    table, size = _footnoted(table), MAX_LATEX_ROWS
-    parts = [table.rows[start : start + size] for start in range(0, len(table.rows) or 1, size)]
-    return "\n\n".join(
-        _tabular(
-            table.title + " (continued)" * bool(place), table, rows, table.notes * (place == len(parts) - 1)
-        )
-        for place, rows in enumerate(parts)
+    paper, size = PaperTable(**dict(_footnoted(table))), MAX_LATEX_ROWS
+    starts = range(0, len(paper.rows) or 1, size)
+    parts = []
+    for start in starts:
+        continued = {"title": f"{paper.title} (continued)", "label": ""} if start else {}
+        shown = {"rows": paper.rows[start : start + size], "notes": paper.notes * (start == starts[-1])}
+        parts.append(_tabular(paper.model_copy(update=shown | continued)))
+    return "\n\n".join(parts)
+
+
+def _latex_row(row: Sequence[Cell] | str, width: int) -> str:
+    if isinstance(row, str):
+        return rf"\addlinespace\multicolumn{{{width}}}{{l}}{{\emph{{{latex_text(row)}}}}} \\"
+    texts = [_with_bold(cell, latex_text, r"\textbf{{{}}}") for cell in row]
+    signed = [
+        text.replace("-", "$-$") if isinstance(cell, Value) else text
+        for cell, text in zip(row, texts, strict=True)
+    ]
+    return " & ".join(signed) + r" \\"
+
+
+def _latex_header(table: PaperTable) -> list[str]:
+    """Neighbouring columns that share a heading, such as a dataset, stand under it."""
+    if not table.headings:
+        return [_latex_row(table.columns, len(table.columns))]
+    spans, rules, start = [], "", 1
+    for shared, members in groupby(table.headings, itemgetter(0)):
+        count = len(list(members))
+        spans.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(shared)}}}")
+        rules += rf"\cmidrule(lr){{{start}-{start + count - 1}}}" * bool(shared)
+        start += count
+    return [" & ".join(spans) + r" \\", rules, _latex_row([name for _, name in table.headings], start - 1)]
+
+
+def _tabular(table: PaperTable) -> str:
+    title, columns = latex_text(table.title), "".join("lr"[numeric] for numeric in numeric_columns(table))
+    if table.floating:
+        opening = [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
+        opening += [rf"\label{{{table.label}}}"] * bool(table.label)
+    else:  # LaTeX holds only a few floats at once
+        opening = [r"\begin{center}", rf"\textbf{{{title}}}\par\nopagebreak\smallskip"]
+    notes = (
+        " ".join(map(latex_text, table.notes))
+        if table.floating
+        else "\\par\n".join(map(latex_text, table.notes))
     )
-
-
-def _tabular(title: str, table: Table, rows: Sequence[Sequence[Cell] | str], notes: list[str]) -> str:
-    def cell(own: Cell) -> str:
-        text = latex_text(cell_text(own))
-        return text.replace("-", "$-$") if isinstance(own, Value) else text
-
-    def line(row: Sequence[Cell] | str) -> str:
-        if isinstance(row, str):
-            return rf"\addlinespace\multicolumn{{{len(table.columns)}}}{{l}}{{\emph{{{latex_text(row)}}}}} \\"
-        return " & ".join(map(cell, row)) + r" \\"
-
-    columns = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(
         [
-            r"\begin{center}",  # not a float: LaTeX holds only a few of those at once
-            rf"\textbf{{{latex_text(title)}}}\par\nopagebreak\smallskip",
+            *opening,
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            line(table.columns),
+            *_latex_header(table),
             r"\midrule",
-            *map(line, rows),
+            *(_latex_row(row, len(columns)) for row in table.rows),
             r"\bottomrule",
             r"\end{tabular}}",
-            *(rf"\par{{\footnotesize {latex_text(note)}\par}}" for note in notes),
-            r"\end{center}",
+            *[rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}"] * bool(notes),
+            r"\end{table}" if table.floating else r"\end{center}",
         ]
     )
 
@@ -169,16 +190,16 @@ def _tabular(title: str, table: Table, rows: Sequence[Sequence[Cell] | str], not
 def tables_of(section: Section) -> list[Table]:
     """Its tables, and its small heat maps as tables. Charts exist only in HTML."""
     tables = []
-    for own in section.exhibits:
-        if isinstance(own, Table):
-            tables.append(own)
-        elif isinstance(own, HeatMap) and len(own.columns) <= MAX_PRINTED_MATRIX:
+    for exhibit in section.exhibits:
+        if isinstance(exhibit, Table):
+            tables.append(exhibit)
+        elif isinstance(exhibit, HeatMap) and len(exhibit.columns) <= MAX_PRINTED_MATRIX:
             rows: list[list[Cell] | str] = [
                 [name, *(None if value is None else Value(value=value) for value in values)]
-                for name, values in zip(own.rows, own.values, strict=True)
+                for name, values in zip(exhibit.rows, exhibit.values, strict=True)
             ]
-            corner = f"{own.row_label} \\ {own.column_label}"
-            tables.append(Table(title=own.title, columns=[corner, *own.columns], rows=rows))
+            corner = f"{exhibit.row_label} \\ {exhibit.column_label}"
+            tables.append(Table(title=exhibit.title, columns=[corner, *exhibit.columns], rows=rows))
     return tables
 
 
@@ -194,8 +215,9 @@ def sections_text(sections: Iterable[Section], form: str = "table") -> str:
     """Sections, such as studies, as `table` (for a terminal), `markdown` or `latex`."""
     title, table, note = _WRITERS[form]
     parts = [r"% Needs \usepackage{booktabs,graphicx}"] * (form == "latex")
-    for own in sections:
-        parts += [*[title(own.title)] * bool(own.title), *map(table, tables_of(own)), *map(note, own.notes)]
+    for section in sections:
+        parts += [title(section.title)] * bool(section.title)
+        parts += [*map(table, tables_of(section)), *map(note, section.notes)]
     return "\n\n".join(parts)
 
 
@@ -214,7 +236,7 @@ def _csv_rows(section: Section, table: Table) -> Iterator[dict[str, object]]:
         for name, cell in zip(table.columns, row, strict=True):
             if isinstance(cell, Value):
                 parts = {"": cell.value, " low": cell.low, " high": cell.high, " sd": cell.spread}
-                fields |= {name + part: round(own, 6) for part, own in parts.items() if own is not None}
+                fields |= {name + part: round(share, 6) for part, share in parts.items() if share is not None}
                 fields |= {f"{name} mark": cell.mark.strip()} if cell.mark else {}
             else:
                 fields[name] = cell

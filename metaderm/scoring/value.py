@@ -22,3 +22,17 @@ class Value(Frozen):
         return cls.model_validate(
             {"value": value, "low": value - half_width, "high": value + half_width} | style
         )
+
+
+def value_text(figure: Value) -> str:
+    """As tables and sentences show it, such as `85.0 ± 2.6`."""
+    scale, sign = 1 if figure.unit == "number" else 100, "+" if figure.unit == "points" else ""
+
+    def shown(number: float, sign: str = sign) -> str:
+        return f"{scale * number:{sign}z,.{figure.digits}f}"
+
+    text, low, high = shown(figure.value), figure.low, figure.high
+    if low is not None and high is not None:
+        even = abs(low + high - 2 * figure.value) < 1e-9
+        text += f" ± {shown(high - figure.value, '')}" if even else f" ({shown(low)} to {shown(high)})"
+    return text + figure.mark + ("" if figure.spread is None else f" (sd {shown(figure.spread, '')})")

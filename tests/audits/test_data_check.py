@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from metaderm import Dataset, load_dataset
 from metaderm.audits.confounds import find_confounds, pairwise_accuracy
 from metaderm.cli.data import app
-from metaderm.reports.charts import COLOURS
+from metaderm.leaderboard.styles import COLOURS
 
 COUNTS = {"common": 16, "=usual $x^$": 14, "rare": 12, "rarest\x1b[2J": 8}
 

@@ -37,7 +37,8 @@ def call(metaderm, isolated_folders):
     [
         (f"{EPISODES} --out x.csv.gz", "--episode-seed 1"),
         (f"{EPISODES} --out e.csv --trainable x.csv", "--with-head"),
-        *((f"leaderboard --out x.{ending}", "--pivot") for ending in ("md", "txt", "tex", "csv", "html")),
+        *((f"leaderboard --out x.{ending}", "--pivot") for ending in ("md", "txt", "tex", "csv")),
+        ("leaderboard --out x.html", "--baseline color"),
         *((f"leaderboard --plot x.{ending}", "--learner color") for ending in ("png", "pdf")),
         (f"data check {DATA} --plot x.svg", "--where label!=c0"),
         (f"{PREDICT} --save x.safetensors", "--support fewer.csv"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from metaderm import MetadermError, format_leaderboard, format_results, make_leaderboard
+from metaderm.scoring.paired import shared_ranks
 
 
 def ranks(board):
@@ -25,7 +26,7 @@ def test_divisions_are_ranked_apart_and_floors_not_at_all(result):
     result("ccc", 1, transductive=True)
     result("color", 3)
     (board,) = make_leaderboard(result.folder).boards
-    assert [(own.first.division, own.rank) for own in board.entries] == [
+    assert [(entry.first.division, entry.rank) for entry in board.entries] == [
         ("from scratch", 1), ("from scratch, transductive", 1), ("pretrained", 1), ("floor", None),
     ]  # fmt: skip
     assert ranks(make_leaderboard(result.folder, learner="a").boards[0]) == {"a, net": 1, "color": None}
@@ -119,7 +120,7 @@ def test_published_figures_stand_beside_ours_without_a_rank(result):
 
 def test_a_pivot_has_methods_as_rows_and_datasets_and_shots_as_columns(result):
     other = replace(result.dataset, name="other")
-    expected = [result("a", 1, shots, dataset=own) for own in (result.dataset, other) for shots in (2, 4)]
+    expected = [result("a", 1, shots, dataset=data) for data in (result.dataset, other) for shots in (2, 4)]
     (table,) = make_leaderboard(result.folder, pivot=True).tables()[0].exhibits
     assert table.columns == [
         "method",
@@ -157,3 +158,14 @@ def test_methods_that_share_a_display_name_are_told_apart(result):
         "color (g)",
     }  # fmt: skip
     assert "X (a) " in format_results(records) and "X (bb) " in format_results(records)
+
+
+def test_rows_follow_their_accuracy_and_so_do_ranks(result):
+    # The first two share their noise, so their small difference is certain. The third's is not.
+    result("a", 1.05), result("b", 1.0)
+    result("noisy", 0.95)
+    (board,) = make_leaderboard(result.folder).boards
+    records = [entry.records for entry in board.entries]
+    assert shared_ranks(records, 100) == [1, 2, 1]
+    assert ranks(board) == {"a, net": 1, "b, net": 1, "noisy, net": 1}
+    assert [entry.label for entry in board.entries] == ["a, net", "b, net", "noisy, net"]

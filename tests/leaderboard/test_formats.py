@@ -1,8 +1,6 @@
 import csv
 import html
 import io
-import json
-import os
 import re
 import shutil
 import subprocess
@@ -12,30 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from metaderm import format_leaderboard, make_leaderboard
+from metaderm.leaderboard.collect import collect
 
 RESULTS = Path(__file__).parents[2] / "results"
-PROBE = """<script>
-const table = [...document.querySelectorAll("table")].at(-1), header = table.tHead.rows[0].cells[4];
-const column = () => [...table.tBodies[1].rows].slice(1).map(row => +row.cells[4].dataset.value);
-header.firstChild.click(); const down = column();
-header.firstChild.click(); const up = column();
-document.title = JSON.stringify({
-  down, up, text: document.body.textContent, charts: document.querySelectorAll("svg").length,
-  drawn: [...document.querySelectorAll("svg text")].map(node => node.textContent),
-  injected: document.querySelectorAll("b").length, images: document.images.length,
-  fetched: performance.getEntriesByType("resource").length,
-  overflow: document.documentElement.scrollWidth > innerWidth,
-});
-</script>"""
-
-
-@pytest.fixture
-def awkward(result):
-    """Awkward names for classes, and for methods too, since every format shows those."""
-    for skill, name in enumerate(result.names):
-        for shots in (2, 4):
-            result(name, skill / 2, shots)
-    return make_leaderboard(result.folder, baseline="=1+1")
 
 
 def test_markdown_keeps_text_as_text(awkward, result):
@@ -56,11 +33,16 @@ def test_csv_has_numbers_and_no_formula(awkward):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-@pytest.mark.parametrize("pivot", [False, True])
-def test_latex_compiles(awkward, result, pivot):
+def test_latex_compiles(awkward, result):
     result("[1] *\\input{x} ^~# é β-net 网 Bowen\u2019s ≥5 µm, 37°", 1, 2)
-    sources = [result.folder, RESULTS]
-    Path("table.tex").write_text(format_leaderboard(make_leaderboard(sources, pivot=pivot), "latex"), "utf-8")
+    found = collect([result.folder, RESULTS])
+    paper = {"benchmark": "rare-skin", "caption": "100% of $x_1$ {", "label": "tab:x_1"}
+    boards = [
+        make_leaderboard([*found.records, *found.studies]),
+        make_leaderboard(found.records, pivot=True, show_published=True),
+        make_leaderboard([], **paper),
+    ]
+    Path("table.tex").write_text("".join(format_leaderboard(board, "latex") for board in boards), "utf-8")
     document = (
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
     )
@@ -72,28 +54,43 @@ def test_latex_compiles(awkward, result, pivot):
     assert r"\toprule" in (text := Path("table.tex").read_text("utf-8")) and r"Bowen's $\geq$5" in text
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_report_works_offline_in_a_browser(awkward, result):
-    page = Path("report.html").absolute()
-    page.write_text(format_leaderboard(awkward, "html").replace("</body>", PROBE), "utf-8")
-    options = ["--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = ["chromium", *options, f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
-    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom, re.S)[1]))
-    assert len(seen["up"]) == 4 and seen["up"] == sorted(seen["up"]) == seen["down"][::-1]
-    assert all(name in seen["text"] and name in seen["drawn"] for name in result.names)
-    assert seen["charts"] == 5
-    assert (seen["injected"], seen["images"], seen["fetched"], seen["overflow"]) == (0, 0, 0, False)
+def rows_of(board):
+    return [row for row in board.tables()[0].exhibits[0].rows if not isinstance(row, str)]
 
 
-def test_patient_images_appear_only_on_request(awkward, result):
-    assert "data:image" not in format_leaderboard(awkward, "html")
-    page = format_leaderboard(awkward, "html", images=[result.dataset])
-    assert page.count("data:image/jpeg") == 24 and "holds patient images" in page
+def test_a_table_for_a_paper_needs_no_editing(result, metaderm):
+    for learner, skill in (("a", 1), ("bb", 3), ("ccc", 2), ("color", 4)):
+        result(learner, skill, 1), result(learner, skill, 5)
+    assert [row[0] for row in rows_of(make_leaderboard(result.folder, pivot=True))] == [
+        "bb, net", "ccc, net", "a, net", "color",
+    ]  # fmt: skip
+    words = ["leaderboard", str(result.folder), "--pivot", "--format", "latex"]
+    words += [
+        "--rename",
+        "a=Ours & co",
+        "--order",
+        "Ours & co",
+        "--caption",
+        "50% fewer",
+        "--label",
+        "tab:a_b",
+    ]
+    lines = metaderm(*words).splitlines()
+    rows = [line for line in lines if r"$\pm$" in line and line.endswith(r"\\")]
+    assert [row.split(" & ")[0] for row in rows] == [r"Ours \& co", "bb, net", "ccc, net", "color"]
+    assert [row.count(r"\textbf") for row in rows] == [0, 2, 0, 0]
+    assert {r"\caption{50\% fewer}", r"\label{tab:a_b}"} <= set(lines) and lines[-1] == r"\end{table}"
+    assert "Mahajan" not in "".join(lines) and "Mahajan" in metaderm(*words, "--show-published")
+    assert "--label takes" in metaderm(*words, "--label", "x}\\input{y")
+    assert "these records make 2" in metaderm("leaderboard", str(result.folder), "--caption", "One")
 
 
-def test_the_committed_leaderboard_matches_the_committed_records():
-    expected = format_leaderboard(make_leaderboard(RESULTS / "records"), "markdown")
-    assert "isic2018 (reduced copy)" in expected and "| clinic |" in expected
-    assert (RESULTS / "LEADERBOARD.md").read_text(encoding="utf-8") == expected
+def test_every_chart_is_saved(result, metaderm):
+    result("a", 1), result("bb", 2)
+    metaderm("leaderboard", str(result.folder), "--charts", "figures", "--chart-format", "svg")
+    page = metaderm("leaderboard", str(result.folder), "--format", "html")
+    files = list(Path("figures").iterdir())
+    assert len(files) == page.count("<figure") == 5
+    assert all("<svg" in file.read_text("utf-8") for file in files)
+    metaderm("leaderboard", str(result.folder), "--plot", "shots.pdf")
+    assert Path("shots.pdf").read_bytes().startswith(b"%PDF")
