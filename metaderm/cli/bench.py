@@ -1,6 +1,7 @@
 """`metaderm bench`."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,14 +12,48 @@ from metaderm.cli.groups import with_option_groups
 from metaderm.data.options import DataOptions
 from metaderm.runs.executors.options import Execution
 
+TOPICS = {
+    "What to run": ("dataset", "data", "benchmark", "learner", "backbone", "seed"),
+    "Settings": ("preset", "assignments", "config", "select", "show_settings"),
+    "Episodes": (
+        "ways",
+        "shots",
+        "episodes",
+        "protocol",
+        "split",
+        "queries",
+        "with_head",
+        "episode_seed",
+        "suite",
+    ),
+    "Results": ("out", "as_json"),
+    "Choosing classes and images": (
+        "head",
+        "tail",
+        "where",
+        "label_map",
+        "modality",
+        "train_on",
+        "train_data",
+    ),
+    "Reading the data": tuple(field.name for field in fields(DataOptions)),
+    "Where it runs": tuple(field.name for field in fields(Execution)),
+}
+
 
 @with_option_groups
 def bench(
     *,
-    dataset: Annotated[str, Option(help="See `metaderm list`.")],
+    dataset: Annotated[str | None, Option(help="See `metaderm list`.")] = None,
+    benchmark: Annotated[
+        str | None,
+        Option(
+            help="rare-skin: run its tasks on the datasets at hand. --dataset, --ways and --shots narrow them."
+        ),
+    ] = None,
     data: options.Data = None,
-    ways: options.Ways = "2",
-    shots: Annotated[str, Option(help="Labelled examples of each class.")] = "1,3,5",
+    ways: Annotated[str | None, Option(help="Classes in an episode, or 'all'. Default: 2.")] = None,
+    shots: Annotated[str | None, Option(help="Labelled examples of each class. Default: 1,3,5.")] = None,
     learner: Annotated[str, Option(help="Names, or module:Class.")] = "reptile,protonet,finetune",
     backbone: Annotated[
         str | None,
@@ -53,7 +88,9 @@ def bench(
     Example: metaderm bench --dataset demo --learner protonet --backbone plain,p4m
     """
     from metaderm.config.settings import sweep
+    from metaderm.leaderboard.leaderboard import make_leaderboard
     from metaderm.progress import note
+    from metaderm.reports.leaderboard import format_leaderboard
     from metaderm.reports.results import format_results
     from metaderm.runs import bench as library
     from metaderm.runs.sweep import JobsFailed
@@ -64,6 +101,8 @@ def bench(
             if as_json
             else format_results(records)
         )
+        if benchmark and not as_json:
+            print("\n" + format_leaderboard(make_leaderboard(records, benchmark=benchmark)), end="")
         note(f"Records, predictions and models are in {out}")
 
     try:
@@ -71,7 +110,7 @@ def bench(
             dataset, data, learner=learner, backbone=backbone, ways=ways, shots=shots, seed=seed,
             protocol=protocol, split=split, queries=queries, with_head=with_head, episode_seed=episode_seed,
             episodes=episodes, preset=preset, variants=sweep(assignments or []), config=config, out=out,
-            suite=suite, select=select, **vars(reading), **vars(execution),
+            suite=suite, select=select, benchmark=benchmark, **vars(reading), **vars(execution),
         )  # fmt: skip
     except JobsFailed as failure:
         if failure.records:

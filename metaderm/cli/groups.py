@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -35,3 +36,16 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     gathered.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {p.name: p.annotation for p in parameters}
     return gathered
+
+
+def help_by_topic(topics: Mapping[str, Sequence[str]]) -> type[TyperCommand]:
+    """A command whose help lists each parameter under the first topic that names it. It needs no Rich."""
+
+    class Command(TyperCommand):
+        def format_options(self, ctx: Any, formatter: Any) -> None:
+            left = {parameter.name: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
+            for topic, names in {**topics, "Other options": list(left)}.items():
+                with formatter.section(topic):
+                    formatter.write_dl([line for name in names if (line := left.pop(name, None))])
+
+    return Command

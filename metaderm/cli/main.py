@@ -27,6 +27,7 @@ from metaderm.cli import (
     skin_tone,
     taxonomy,
 )
+from metaderm.cli.groups import help_by_topic
 from metaderm.errors import MetadermError
 from metaderm.runs.executors.allocator import keep_freed_memory
 from metaderm.store.inputs import one_command
@@ -42,7 +43,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(bench.bench)
+app.command(cls=help_by_topic(bench.TOPICS))(bench.bench)
 app.command()(leaderboard.leaderboard)
 app.command()(reproduce.reproduce)
 app.command()(exchange.episodes)

@@ -51,15 +51,13 @@ class Benchmark(Frozen):
             for shots in self.shots
         ]
 
+    def sampling(self, task: BenchmarkTask) -> Sampling:
+        return Sampling(self.protocol, task.ways, task.shots, self.queries, episode_seed=self.episode_seed)
+
     def asks(self, record: Record) -> bool:
         """Whether the record's episodes are drawn as those of one of the tasks."""
-        sampling = Sampling(
-            self.protocol, record.ways, record.shots, self.queries, episode_seed=self.episode_seed
-        )
-        return (
-            BenchmarkTask.of(record) in self.tasks
-            and replace(record.sampling, queries=record.queries) == sampling
-        )
+        task = BenchmarkTask.of(record)
+        return task in self.tasks and replace(record.sampling, queries=record.queries) == self.sampling(task)
 
     def objection(self, record: Record) -> str:
         """Why a record that it `asks` for does not count. Empty if it does."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,11 @@ from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
 from metaderm.errors import MetadermError, check_range
 from metaderm.progress import note
+from metaderm.results.benchmark import find_benchmark
 from metaderm.results.records import Records
-from metaderm.results.request import DataRequest, open_dataset
+from metaderm.results.request import open_dataset
 from metaderm.results.trial import suite_length
+from metaderm.runs.at_hand import Work, benchmark_work
 from metaderm.runs.executors.options import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.select import run_selected
@@ -24,6 +26,7 @@ from metaderm.store.layout import out_folder
 from metaderm.text import some
 
 LEARNERS = ("reptile", "protonet", "finetune")
+SHOTS = (1, 3, 5)
 
 
 def listed(name: str, values: Any) -> list[Any]:
@@ -39,13 +42,14 @@ def listed(name: str, values: Any) -> list[Any]:
 
 
 def bench(
-    dataset: str | Dataset | Sequence[str | Dataset],
+    dataset: str | Dataset | Sequence[str | Dataset] | None = None,
     data: str | Path | None = None,
     *,
+    benchmark: str | None = None,
     learner: Any = LEARNERS,
     backbone: Any = None,
-    ways: int | str | Sequence[int | str] = 2,
-    shots: int | str | Sequence[int] = (1, 3, 5),
+    ways: int | str | Sequence[int | str] | None = None,
+    shots: int | str | Sequence[int] | None = None,
     seed: int | str | Sequence[int] = 0,
     protocol: str = "strict",
     split: str = "test",
@@ -70,10 +74,12 @@ def bench(
         dataset: A name or a `Dataset`. This and the next five arguments also take several values.
         learner: A name, `module:Class`, a class or an instance.
         backbone: The same. By default each learner's own.
-        ways: The classes in an episode, or "all".
-        shots: The labelled examples of each class.
+        ways: The classes in an episode, or "all". By default 2.
+        shots: The labelled examples of each class. By default 1, 3 and 5.
         seed: Seeds training.
         data: The dataset's folder or table. By default `$METADERM_DATA/NAME`.
+        benchmark: A name such as "rare-skin", whose tasks are run on the datasets at hand. `dataset`, `ways`
+            and `shots` then narrow them, and `data` is the folder that holds the datasets.
         protocol, split, queries, with_head, episode_seed: As in `Sampling`.
         episodes: The test episodes for every learner. By default the preset's.
         suite: A file from `metaderm episodes`, whose episodes are used instead.
@@ -92,25 +98,38 @@ def bench(
     seeds, learners = listed("seed", seed), listed("learner", learner)
     for number in seeds:
         check_range("seed", number, 0, 2**32 - 1)
-    per_class = count_or_word(queries)
-    samplings = [
-        tuple(
-            Sampling(protocol, n, k, per_class, split, with_head, episode_seed)
-            for k in listed("shots", shots)
-        )
-        for n in listed("ways", ways)
-    ]
-    datasets, given = _datasets(dataset, data, options), None
+    sampling = Sampling(protocol, 2, 1, count_or_word(queries), split, with_head, episode_seed)
+    asked: dict[str, Any] = {
+        "dataset": [dataset] if isinstance(dataset, Dataset) else dataset,
+        "ways": ways,
+        "shots": shots,
+    }
+    asked = {name: listed(name, values) for name, values in asked.items() if values is not None}
+    if benchmark:
+        tasks = find_benchmark(benchmark)
+        rules = {
+            name: value for name, value in vars(sampling).items() if value != getattr(Sampling(shots=1), name)
+        }
+        rules |= {
+            name: value for name, value in (("suite", suite), ("episodes", episodes)) if value is not None
+        }
+        work, episodes = benchmark_work(tasks, asked, data, options, rules), tasks.episodes
+    else:
+        work = _work(asked, sampling, data, options)
+    given = None
     if suite:
-        if len(datasets) > 1:
+        if len(work) > 1:
             raise MetadermError("--suite holds the episodes of one dataset.")
-        sampling, length, given = read_suite(Path(suite), datasets[0][0], samplings[0][0])
-        samplings, episodes = [(sampling,)], suite_length(episodes, length)
+        sampling, length, given = read_suite(Path(suite), work[0].dataset, work[0].samplings[0][0])
+        work, episodes = [work[0]._replace(samplings=[(sampling,)])], suite_length(episodes, length)
     stacks = _setting_stacks(config, settings or {}, variants or {"": {}}, episodes)
     folder, jobs, backbones = out_folder(out), [], listed("backbone", backbone)
-    if math.prod(map(len, (samplings, learners, backbones, stacks, seeds))) > MAX_SWEEP:
+    if math.prod(map(len, (work[0].samplings, learners, backbones, stacks, seeds))) > MAX_SWEEP:
         raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
-    for loaded, request in datasets:
+    for loaded, request, samplings in work:
+        note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
+        for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
+            note(f"  {side} ({len(classes)}): {some(classes, 20)}")
         chosen, fitters = preset or default_preset(loaded.name), dict.fromkeys([*learners, *floors(loaded)])
         jobs += [
             Job(
@@ -159,15 +178,14 @@ def _setting_stacks(
     ]
 
 
-def _datasets(
-    choices: Any, data: str | Path | None, options: dict[str, Any]
-) -> list[tuple[Dataset, DataRequest]]:
-    """Each dataset, with what a record may say of how it was read."""
-    datasets = []
-    for choice in [choices] if isinstance(choices, Dataset) else listed("dataset", choices):
-        loaded, request = open_dataset(choice, data, options)
-        note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
-        for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
-            note(f"  {side} ({len(classes)}): {some(classes, 20)}")
-        datasets.append((loaded, request))
-    return datasets
+def _work(
+    asked: Mapping[str, Any], rules: Sampling, data: str | Path | None, options: dict[str, Any]
+) -> list[Work]:
+    """Every number of ways and shots, on every dataset."""
+    if "dataset" not in asked:
+        raise MetadermError("Give --dataset, such as demo, or --benchmark rare-skin. See `metaderm list`.")
+    samplings = [
+        tuple(replace(rules, ways=n, shots=k) for k in asked.get("shots", SHOTS))
+        for n in asked.get("ways", [2])
+    ]
+    return [Work(*open_dataset(choice, data, options), samplings) for choice in asked["dataset"]]

@@ -80,19 +80,28 @@ def run_jobs(jobs: list[Job], execution: Execution) -> Records:
     return run_planned(plan_sweep(jobs, execution), execution)
 
 
+def _announcement(plan: Plan, everything: bool) -> str:
+    """The method, with the settings that change its preset, or with all of them."""
+    method, compute = plan.method, plan.compute
+    shown = method.settings if everything else in_scope(plan.job.layers, method.scopes)
+    settings = " ".join(
+        assignment(name, value)
+        for name, value in method.settings.items()
+        if name in shown and value not in (None, "")
+    )
+    where = f"{plan.job.preset} preset, {compute.device}, {compute.precision}, {method.episodes} episodes"
+    return f"{method.title} ({where})" + f": {settings}" * bool(settings)
+
+
 def run_planned(planned: list[list[Plan]], execution: Execution) -> Records:
     """Compute the missing results, and collect them all."""
     missing = [plans for plans in planned if not is_finished(plans)]
     if len(missing) < len(planned):
         note(f"{len(planned) - len(missing)} of {len(planned)} jobs are answered from the store.")
     lines = []
-    for plan, *_ in missing:
-        method, compute = plan.method, plan.compute
-        settings = " ".join(
-            assignment(*item) for item in method.settings.items() if item[1] not in (None, "")
-        )
-        where = f"{plan.job.preset} preset, {compute.device}, {compute.precision}, {method.episodes} episodes"
-        lines.append(f"{method.title} ({where}): {settings}")
+    for plan, *_ in planned if execution.show_settings else missing:
+        method = plan.method
+        lines.append(_announcement(plan, execution.show_settings))
         if method.skips_recipe:
             lines.append(
                 f"{method.title} is not trained, since the backbone is frozen and the learner has no module "

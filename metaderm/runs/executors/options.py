@@ -18,6 +18,7 @@ class Execution:
     cpus: int = option("slurm: cores for each job.", 2)
     memory: int = option("slurm: gigabytes for each job.", 8)
     minutes: int = option("slurm: the time limit, after which a job is requeued and resumes.", 240)
+    show_settings: bool = option("Print every setting of each method, and not only the changed ones.", False)
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
