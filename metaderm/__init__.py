@@ -38,6 +38,7 @@ _HOMES = {
     "train_taxonomy": "studies.taxonomy.train",
     "train_checklist": "studies.checklist.train",
     "train_segmenter": "audits.skin_tone.train_segmenter",
+    "audit_breakdown": "audits.breakdown.audit",
     "audit_skin_tone": "audits.skin_tone.audit",
     "audit_robustness": "audits.robustness.audit",
     "audit_ood": "audits.ood.audit",

@@ -22,14 +22,15 @@ from scipy.stats import chi2_contingency
 from skimage.color import rgb2lab
 
 import metaderm
-from metaderm.audits.attributes import Bins
-from metaderm.audits.skin_tone.breakdown import accuracy_interval
+from metaderm.audits.attributes import MIN_GROUPS, Bins
+from metaderm.audits.breakdown.gap import gap_p_value
+from metaderm.audits.breakdown.scores import accuracy_interval
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.audits.skin_tone.distribution import agreement
-from metaderm.audits.skin_tone.gap import gap_p_value
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
 from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
-from metaderm.audits.skin_tone.tones import MIN_GROUPS, TYPES, column_types, outliner_for, type_columns
+from metaderm.audits.skin_tone.tones import outliner_for
+from metaderm.audits.skin_types import TYPES, column_types, type_columns
 from metaderm.data.images.pictures import Pictures
 from metaderm.progress import progress
 from metaderm.reports.tables import aligned, sections_text

@@ -4,12 +4,14 @@ import math
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from metaderm.audits.rare_values import FEW_GROUPS, RARE, group_counts, unnamable, years_for_dates
-from metaderm.audits.skin_tone.tones import column_types, tone_order, type_columns
+from metaderm.audits.skin_types import column_types, tone_order, type_columns
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError, unknown
 from metaderm.text import UNKNOWN, folded
@@ -17,11 +19,19 @@ from metaderm.text import UNKNOWN, folded
 ITA = "ita"  # stands for the estimated tone among the attributes
 MAX_EXACT_NUMBERS = 10  # more distinct numbers than this are binned
 MAX_BINS = 60
+MIN_GROUPS = 20  # a bin with fewer gets TOO_FEW instead of a figure
+TOO_FEW = "too few"
 YEARS = (1900, 2100)
 # Without patient ids a patient may be many groups, so the data alone cannot show that a name is one person's.
 IDENTIFIER = re.compile(
     r"(patient|subject|person|case|lesion|record)(id|no|num|number|name)?|pt(id|no)|mrn|(sur)?name"
 )
+
+
+@dataclass(frozen=True)
+class Binning:
+    min_groups: Annotated[int, Field(ge=5, le=10_000)] = MIN_GROUPS  # of a bin that gets figures
+    ranges: Annotated[int, Field(ge=2, le=MAX_EXACT_NUMBERS)] = 4  # into which a number such as age is cut
 
 
 @dataclass(frozen=True)

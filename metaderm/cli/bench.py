@@ -47,9 +47,7 @@ def bench(
     dataset: Annotated[str | None, Option(help="See `metaderm list`.")] = None,
     benchmark: Annotated[
         str | None,
-        Option(
-            help="rare-skin: run its tasks on the datasets at hand. --dataset, --ways and --shots narrow them."
-        ),
+        Option(help="rare-skin: run its tasks on the datasets at hand. --dataset and --ways narrow them."),
     ] = None,
     data: options.Data = None,
     ways: Annotated[str | None, Option(help="Classes in an episode, or 'all'. Default: 2.")] = None,

@@ -13,6 +13,7 @@ import typer
 from metaderm import __version__
 from metaderm.cli import (
     bench,
+    breakdown,
     checklist,
     data,
     duplicates,
@@ -61,7 +62,13 @@ audit = typer.Typer(
     "Example: metaderm audit skin-tone --dataset demo",
     no_args_is_help=True,
 )
-for command in (skin_tone.skin_tone, robustness.robustness, ood.ood, duplicates.duplicates):
+for command in (
+    breakdown.breakdown,
+    skin_tone.skin_tone,
+    robustness.robustness,
+    ood.ood,
+    duplicates.duplicates,
+):
     audit.command()(command)
 app.add_typer(audit, name="audit")
 app.command()(explain.explain)

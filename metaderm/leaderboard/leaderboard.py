@@ -65,10 +65,12 @@ class Leaderboard:
 
     @cached_property
     def overall(self) -> Overall:
-        """Over the benchmark's tasks. If no board counts towards one, over the tasks that are there."""
+        """Over the benchmark's tasks. If no method has run any, over the tasks that are there."""
         benchmark = self.benchmark or find_benchmark(DEFAULT)
         counting = counting_boards(self.boards, benchmark)
-        return make_overall(counting, benchmark) if counting else make_overall(self.boards, None)
+        if self.benchmark or any(entry.rank for board in counting for entry in board.entries):
+            return make_overall(counting, benchmark)
+        return make_overall(self.boards, None)
 
     def datasets(self, data: str | Path | None, options: Mapping[str, Any]) -> list[Dataset]:
         """The boards' own data, read with the options that their records were made with."""

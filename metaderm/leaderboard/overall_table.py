@@ -93,7 +93,9 @@ def overall_table(overall: Overall, baseline: str | None, layout: Layout, brief:
     if benchmark := overall.benchmark:
         title = f"{benchmark.title}: accuracy on {len(overall.tasks)} of its {len(benchmark.tasks)} tasks"
     else:
-        title = f"Accuracy on {counted(len(overall.tasks), 'task')}, {overall.methods[0].first.protocol}"
+        first = overall.methods[0].first
+        rules = first.question.rpartition(", ")[0] + ", with the head" * first.with_head
+        title = f"Accuracy on {counted(len(overall.tasks), 'task')}: {rules}"
     notes += about_names + exposure_notes(records)
     return PaperTable(
         title=title, columns=columns, rows=rows, notes=notes, name_notes=about_names, facts={"table": title}

@@ -4,7 +4,6 @@ import colorsys
 from collections.abc import Mapping, Sequence
 
 from metaderm.leaderboard.boards import Board, Entry
-from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.exhibits import MethodSeries
 from metaderm.results.exhibits import Series, Value
 
@@ -13,6 +12,8 @@ COLOURS = (
     *("#5b5fc7", "#56b4e9", "#c2303f", "#7fb236", "#8c564b"),
 )
 MUTED = ("#555f6b", "#a9b0b8", "#a8917b", "#7f9c96")  # for the floors
+# These keep their colours from one report to the next. By whether they are floors:
+USUAL = {False: ("best", "finetune", "protonet", "reptile"), True: ("untrained", "color", "clinic")}
 DASHED, SOLID = "plain", "p4m"  # one network, without and with its symmetries
 
 
@@ -37,11 +38,13 @@ def _family(entry: Entry) -> tuple[str, ...]:
 
 class Styles:
     def __init__(self, boards: Sequence[Board]) -> None:
+        floors = {_family(entry): entry.first.is_floor for board in boards for entry in board.entries}
         self._colours: dict[tuple[str, ...], str] = {}
-        entries = (entry for board in boards for entry in board.entries)
-        for is_floor, members in grouped(entries, lambda entry: entry.first.is_floor).items():
-            for place, family in enumerate(sorted(set(map(_family, members)))):
-                self._colours[family] = colour(place, MUTED, 0.2) if is_floor else colour(place)
+        for is_floor, usual in USUAL.items():
+            families = [(name,) for name in usual] + sorted(f for f in floors if floors[f] == is_floor)
+            for place, family in enumerate(dict.fromkeys(families)):
+                if floors.get(family) == is_floor:
+                    self._colours[family] = colour(place, MUTED, 0.2) if is_floor else colour(place)
 
     def series(self, entry: Entry, points: Mapping[str, Value] | Mapping[float, Value]) -> MethodSeries:
         plain = Series.of(entry.short, points)

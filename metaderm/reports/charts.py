@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metaderm.errors import MetadermError
-from metaderm.leaderboard.exhibits import NotedChart, NotedHeatMap
+from metaderm.leaderboard.exhibits import MethodSeries, NotedChart, NotedHeatMap
 from metaderm.leaderboard.styles import COLOURS, line_of
 from metaderm.reports.scales import as_drawn, cell_digits, colour_limits, needs_legend, value_label
 from metaderm.results.exhibits import Chart, HeatMap, Series
@@ -53,7 +53,7 @@ def _short(name: str) -> str:
 def _series(axes: Axes, chart: Chart, place: int, series: Series, names: list[str]) -> Any:
     """Draws one series, and returns its handle for the legend."""
     y, (colour, dashed), count = as_drawn(series.y, chart), line_of(series, place), len(chart.series)
-    marker = MARKERS[place // len(COLOURS) % len(MARKERS)]
+    marker = "o" if isinstance(series, MethodSeries) else MARKERS[place // len(COLOURS) % len(MARKERS)]
     errors = (
         np.abs([y - as_drawn(series.low, chart), as_drawn(series.high, chart) - y]) if series.low else None
     )
@@ -157,9 +157,12 @@ def picture(exhibit: Chart | HeatMap, form: str) -> bytes:
         figure.suptitle(printable(exhibit.title), weight="bold", size=10, wrap=True)
         if isinstance(exhibit, NotedChart | NotedHeatMap) and exhibit.notes:
             notes = textwrap.fill(printable(" ".join(exhibit.notes)), round(15 * figure.get_figwidth()))
-            figure.text(0.02, 0, notes, size=8, va="top", color="#566270")
+            figure.axes[0].annotate(
+                notes, (0.5, 0), (0, -6), figure.axes[0].xaxis.label, "offset points",
+                size=8, ha="center", va="top", color="#566270",
+            )  # fmt: skip
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
-        figure.savefig(buffer := io.BytesIO(), format=form, dpi=150, metadata=undated, bbox_inches="tight")
+        figure.savefig(buffer := io.BytesIO(), format=form, dpi=150, metadata=undated)
     return buffer.getvalue()
 
 

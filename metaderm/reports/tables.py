@@ -54,6 +54,15 @@ def numeric_columns(table: Table) -> list[bool]:
     return [any(isinstance(row[at], Value | int) for row in rows) for at in range(len(table.columns))]
 
 
+def right_aligned(table: Table) -> list[bool]:
+    """Numbers, unless only some of them are followed by a spread, which would push them out of line."""
+    columns = zip(table.columns, *(row for row in table.rows if not isinstance(row, str)), strict=True)
+    ragged = [
+        len({cell.spread is None for cell in cells if isinstance(cell, Value)}) > 1 for cells in columns
+    ]
+    return [numeric and not uneven for numeric, uneven in zip(numeric_columns(table), ragged, strict=True)]
+
+
 def aligned(rows: Sequence[Sequence[str] | str]) -> str:
     """Left-aligned columns, never cut to fit a terminal. A row that is one string is a heading."""
     cells = [row for row in rows if not isinstance(row, str)]
@@ -159,7 +168,7 @@ def _latex_header(table: PaperTable) -> list[str]:
 
 
 def _tabular(table: PaperTable) -> str:
-    title, columns = latex_text(table.title), "".join("lr"[numeric] for numeric in numeric_columns(table))
+    title, columns = latex_text(table.title), "".join("lr"[right] for right in right_aligned(table))
     if table.floating:
         opening = [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
         opening += [rf"\label{{{table.label}}}"] * bool(table.label)

@@ -87,7 +87,6 @@ def benchmark_work(
     if not work:
         raise MetadermError(f"No task of {benchmark.title} can be run.{causes}")
     count = sum(len(suites) for found in work for suites in found.samplings)
-    note(
-        f"Running {count} of the {len(benchmark.tasks)} tasks of {benchmark.title}.{' Missing:' * bool(missing)}{causes}"
-    )
+    running = f"Running {count} of the {len(benchmark.tasks)} tasks of {benchmark.title}."
+    note(running + f" Missing:{causes}" * bool(missing))
     return work

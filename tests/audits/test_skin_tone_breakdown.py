@@ -5,11 +5,12 @@ from scipy.stats import binomtest, hypergeom
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy.skin_tone import simulated
-from metaderm import audit_skin_tone
+from metaderm import MetadermError, audit_breakdown, audit_skin_tone
 from metaderm.audits.attributes import Bins, attribute_bins
-from metaderm.audits.skin_tone.breakdown import accuracy_interval, break_down
-from metaderm.audits.skin_tone.gap import gap_p_value
-from metaderm.audits.skin_tone.outcomes import outcomes_from
+from metaderm.audits.breakdown.gap import gap_p_value
+from metaderm.audits.breakdown.outcomes import outcomes_from
+from metaderm.audits.breakdown.scores import accuracy_interval, break_down, verdict
+from metaderm.results.exhibits import Value
 
 
 @pytest.fixture
@@ -100,3 +101,25 @@ def test_a_few_shot_run_is_broken_down_from_its_saved_predictions(run, stripes):
     assert values["auc/site/arm"].value == pytest.approx(record.auc, abs=1e-4)
     titles = [own.title for own in audit_skin_tone(dataset, model="runs").exhibits if "AUC by" in own.title]
     assert titles == ["Accuracy and AUC by fitzpatrick_scale", "Accuracy and AUC by estimated tone"]
+
+
+def test_a_breakdown_measures_no_skin(run, stripes, monkeypatch):
+    dataset = stripes(images=24)
+    dataset.table["anatom_site"], dataset.table["ward"] = "arm", "east"
+    (record,) = run(dataset, episodes=12, settings={"steps": 0})
+    monkeypatch.setattr(type(dataset), "pixels", None)
+    study = audit_breakdown("runs", dataset)
+    assert study.values["accuracy/anatom_site/arm"].value == pytest.approx(record.accuracy, abs=1e-4)
+    assert study.command.endswith("--by anatom_site")
+    assert "accuracy/ward/east" in audit_breakdown(record, dataset, by="Ward").values
+    with pytest.raises(MetadermError, match="audit skin-tone"):
+        audit_breakdown("runs", dataset, by="ita")
+
+
+def test_the_verdict_names_the_lowest_bin_and_a_gap_that_excludes_zero():
+    def figures(accuracy, gap):
+        return {"accuracy": Value(value=accuracy), "gap": Value.within(gap, 0.05)}
+
+    text = verdict(0.3, {"I": figures(0.85, 0.01), "VI": figures(0.78, -0.06)}, 20)
+    assert "lowest for VI, at 78.0%" in text and "excludes zero for VI (-6.0 points)." in text
+    assert "excludes" not in verdict(0.3, {"I": figures(0.85, 0.01), "VI": figures(0.8, -0.04)}, 20)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from metaderm.audits.attributes import MIN_GROUPS, TOO_FEW
 from metaderm.audits.ood.detectors import ODIN_SCAN, SCAN
-from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW
 from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import area_under_curve, bootstrapped
 

@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
-from metaderm.audits.attributes import ITA, MAX_EXACT_NUMBERS, Bins, attribute_bins, attribute_named
-from metaderm.audits.skin_tone.breakdown import break_down
+from metaderm.audits.attributes import (
+    ITA,
+    Binning,
+    Bins,
+    attribute_bins,
+    attribute_named,
+)
+from metaderm.audits.breakdown.outcomes import Outcomes, outcomes_from
+from metaderm.audits.breakdown.scores import break_down, reading_note
 from metaderm.audits.skin_tone.colour import MASKS, methods_used, skin_colours
 from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, recorded_tones, spread_over
-from metaderm.audits.skin_tone.outcomes import Outcomes, outcomes_from
-from metaderm.audits.skin_tone.tones import MIN_GROUPS, TOO_FEW, column_types, outliner_for, type_columns
+from metaderm.audits.skin_tone.tones import outliner_for
+from metaderm.audits.skin_types import column_types, type_columns
 from metaderm.config.settings import Settings, shareable
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables.files import write_table
@@ -30,9 +36,7 @@ TABLE, COLUMNS = "skin_tone.csv", ["image", "l_star", "b_star", "ita", "tone"]
 
 
 @dataclass(frozen=True)
-class ToneAudit:
-    min_groups: Annotated[int, Field(ge=5, le=10_000)] = MIN_GROUPS  # of a bin that gets figures
-    ranges: Annotated[int, Field(ge=2, le=MAX_EXACT_NUMBERS)] = 4  # into which a number such as age is cut
+class ToneAudit(Binning):
     masks: bool = True  # whether to use the dataset's own
 
 
@@ -62,12 +66,7 @@ def _notes(colours: pd.DataFrame, outcomes: Outcomes | None, audit: ToneAudit) -
         "tone is not a skin type. Under a dermatoscope it says almost nothing of the skin.",
     ]
     if outcomes:
-        notes.append(
-            f"In percent, from {outcomes.times.sum():,} saved predictions of {len(outcomes.rows):,} "
-            "images, with 95% intervals that count groups. A bin's gap is its accuracy minus what its mix of "
-            f'classes would score over all bins. "{TOO_FEW}" means under {audit.min_groups} groups, or for '
-            "the AUC under half as many outside the bin's commonest class (--set min_groups)."
-        )
+        notes.append(reading_note(outcomes, audit.min_groups))
     return notes
 
 

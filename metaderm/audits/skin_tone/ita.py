@@ -2,7 +2,8 @@
 
 import numpy as np
 
-TONES = ("very_lt", "lt2", "lt1", "int2", "int1", "tan2", "tan1", "dark")
+from metaderm.audits.skin_types import TONES
+
 EDGES = (55, 48, 41, 34.5, 28, 19, 10)  # degrees; a value on an edge goes to the darker tone
 
 _LEVELS = np.arange(256) / 255

@@ -16,7 +16,7 @@ from metaderm.leaderboard.styles import line_of
 from metaderm.reports import scales
 from metaderm.reports.html import geometry
 from metaderm.reports.html.glossary import Glossary
-from metaderm.reports.tables import cell_text, numeric_columns
+from metaderm.reports.tables import cell_text, numeric_columns, right_aligned
 
 THUMBNAIL = 128
 
@@ -49,7 +49,7 @@ def html_page(
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.globals.update(
         cell_text=cell_text, numeric_columns=numeric_columns, data_url=_data_url, line_of=line_of,
-        scales=scales, geometry=geometry, Glossary=Glossary,
+        right_aligned=right_aligned, scales=scales, geometry=geometry, Glossary=Glossary,
     )  # fmt: skip
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     template = environment.get_template("page.html.jinja")

@@ -1,17 +1,18 @@
 """A model's accuracy and AUC in each bin of an attribute, and the test of the gap between the bins."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.special import stdtrit
 
-from metaderm.audits.attributes import Bins
+from metaderm.audits.attributes import TOO_FEW, Bins
+from metaderm.audits.breakdown.gap import gap_p_value
+from metaderm.audits.breakdown.outcomes import Outcomes
 from metaderm.audits.rare_values import RARE
-from metaderm.audits.skin_tone.gap import gap_p_value
-from metaderm.audits.skin_tone.outcomes import Outcomes
-from metaderm.audits.skin_tone.tones import TOO_FEW
 from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 from metaderm.scoring.paired import LEVEL
-from metaderm.text import counted
+from metaderm.text import and_list, counted
 
 FIGURES = {"accuracy": "accuracy", "expected": "expected from its classes", "gap": "gap", "auc": "AUC"}
 
@@ -55,17 +56,46 @@ def _figures(outcomes: Outcomes, chosen: np.ndarray, typical: np.ndarray, least:
     return figures | ({"auc": auc} if (auc := _auc(outcomes, chosen, least)) else {})
 
 
-def _verdict(p_value: float | None, bins: int, least: int) -> str:
-    if bins < 2:
+def verdict(p_value: float | None, by_bin: Mapping[str, Mapping[str, Value]], least: int) -> str:
+    """For whom accuracy is lowest, which gaps stand out, and what the test over all the bins says."""
+    if len(by_bin) < 2:
         return f"No test of the gap: it needs two bins of at least {least} groups."
-    if p_value is None:
-        return "No test of the gap: no class occurs in two bins, so the bins cannot be told from the classes."
-    finding = (
-        "Accuracy differs between the bins by more than their classes explain."
-        if p_value <= LEVEL
-        else "No gap is shown. The intervals say how large a one could be hidden."
+    accuracies = {name: figures["accuracy"].value for name, figures in by_bin.items()}
+    worst, best = (pick(accuracies, key=accuracies.__getitem__) for pick in (min, max))
+    found = (
+        f"Accuracy is lowest for {worst}, at {accuracies[worst]:.1%}, "
+        f"and highest for {best}, at {accuracies[best]:.1%}."
     )
-    return f"Test of the gap over {bins} bins, within classes: p = {p_value:.3g}. {finding}"
+    if accuracies[worst] == accuracies[best]:
+        found = f"Accuracy is {accuracies[best]:.1%} in every bin."
+    if p_value is None:
+        return (
+            f"{found} No test of the gap: no class occurs in two bins, so bins cannot be told from classes."
+        )
+    gaps = {name: figures["gap"] for name, figures in by_bin.items()}
+    apart = [
+        f"{name} ({100 * gap.value:+.1f} points)"
+        for name, gap in gaps.items()
+        if (gap.low or 0) * (gap.high or 0) > 0
+    ]
+    if apart:
+        found += f" The gap's interval excludes zero for {and_list(apart)}."
+    if p_value <= LEVEL:
+        meaning = "Accuracy differs between the bins by more than their classes explain."
+    elif apart:
+        meaning = "Among so many bins that could be chance, but it may be real. More images would tell."
+    else:
+        meaning = "So the differences may be chance. The intervals say how large a real one could be."
+    return f"{found} Test of the gap over {len(by_bin)} bins, within classes: p = {p_value:.3g}. {meaning}"
+
+
+def reading_note(outcomes: Outcomes, min_groups: int) -> str:
+    return (
+        f"In percent, from {outcomes.times.sum():,} saved predictions of {len(outcomes.rows):,} "
+        "images, with 95% intervals that count groups. A bin's gap is its accuracy minus what its mix of "
+        f'classes would score over all bins. "{TOO_FEW}" means under {min_groups} groups, or for '
+        "the AUC under half as many outside the bin's commonest class (--set min_groups)."
+    )
 
 
 def _chart(title: str, by_bin: dict[str, dict[str, Value]]) -> Chart:
@@ -101,7 +131,7 @@ def break_down(outcomes: Outcomes, bins: Bins, min_groups: int) -> tuple[dict[st
         title=f"Accuracy and AUC by {bins.title}",
         columns=[bins.title, "groups", "images", *FIGURES.values()],
         rows=rows,
-        notes=[_verdict(p_value, len(by_bin), min_groups)],
+        notes=[verdict(p_value, by_bin, min_groups)],
     )
     values = {
         f"{figure}/{bins.attribute}/{name}": value

@@ -1,0 +1,1 @@
+"""For whom a model fails: its saved predictions, broken down by any attribute."""
