@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from metaderm.errors import MetadermError, unknown
@@ -24,17 +25,18 @@ class Compute:
     def kind(self) -> str:
         return self.device.partition(":")[0]
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.kind, torch.bfloat16, enabled=self.precision == "bfloat16")
+    def batch_bytes(self) -> int:
+        """The memory that one batch of work may plan with.
 
-    def free_bytes(self) -> int:
-        """The memory that one batch of work may plan with."""
-        return torch.cuda.mem_get_info(self.device)[0] // 2 if self.kind == "cuda" else 1 << 30
+        It does not follow what is free, since the size of a batch changes its rounding.
+        """
+        on_cuda = self.kind == "cuda"
+        return torch.cuda.get_device_properties(self.device).total_memory // 4 if on_cuda else 1 << 30
 
     def hold(self, pixels: Rows) -> Rows | torch.Tensor:
         """On an accelerator, pixels stay on the device if they fit."""
-        fits = self.kind != "cpu" and len(pixels) * pixels[0].nbytes < self.free_bytes()
-        return torch.as_tensor(pixels[:]).to(self.device) if fits else pixels
+        fits = self.kind != "cpu" and len(pixels) * pixels[0].nbytes < self.batch_bytes()
+        return send(pixels[:], self.device) if fits else pixels
 
     @contextmanager
     def workers(self, tasks: int) -> Iterator[Callable[..., Iterator[Any]]]:
@@ -51,6 +53,18 @@ class Compute:
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)
+
+
+def send(values: np.ndarray | torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """Copy values to a device, without waiting for its earlier work where that is safe.
+
+    CUDA has read the host's memory when the call returns. MPS may read it later, after it has been freed.
+
+    Args:
+        values: Of any shape.
+        device: Their new place.
+    """
+    return torch.as_tensor(values).to(device, non_blocking=torch.device(device).type == "cuda")
 
 
 @contextmanager
@@ -72,17 +86,35 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def _has_bfloat16() -> bool:
+    """Whether this machine's CUDA cards compute in it. Older ones, such as the T4, only emulate it."""
+    cards = range(torch.cuda.device_count())
+    return torch.cuda.is_available() and all(
+        torch.cuda.get_device_capability(card) >= (8, 0) for card in cards
+    )
+
+
 def plan_compute(device: str, precision: str = "auto") -> Compute:
-    """Settle the precision for a device, which may be on another machine."""
+    """Settle the precision for a device, which may be on another machine.
+
+    Args:
+        device: Such as "cpu" or "cuda:1".
+        precision: Of training. `auto` is bfloat16 on CUDA if this machine's cards have it, else float32.
+    """
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     if precision == "auto":
-        precision = "bfloat16" if device.startswith("cuda") else "float32"
+        precision = "bfloat16" if device.startswith("cuda") and _has_bfloat16() else "float32"
     return Compute(device, precision)
 
 
 def local_compute(device: str = "auto", precision: str = "auto") -> Compute:
-    """Check that this machine has the device. `auto` takes CUDA, then MPS, then the CPU."""
+    """Check that this machine has the device.
+
+    Args:
+        device: `auto` takes CUDA, then MPS, then the CPU.
+        precision: As for `plan_compute`.
+    """
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu", *gpus]
     if device != "auto" and device not in present:

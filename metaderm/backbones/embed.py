@@ -31,7 +31,7 @@ def _in_batches(
     """Apply `read` to uint8 images [N, H, W, 3]. Yields (positions, outputs)."""
     compute = Compute(str(device))
     budget = (
-        CPU_BATCH_PIXELS if compute.kind == "cpu" else min(GPU_BATCH_PIXELS, compute.free_bytes() // 4096)
+        CPU_BATCH_PIXELS if compute.kind == "cpu" else min(GPU_BATCH_PIXELS, compute.batch_bytes() // 4096)
     )
     step = max(4, budget // pixels[0][..., 0].size)
     batches = np.split(np.arange(len(pixels)), range(step, len(pixels), step))

@@ -13,7 +13,9 @@ from metaderm.backbones.base import Backbone
 from metaderm.backbones.gconv import transform
 from metaderm.backbones.readout import read_out
 from metaderm.backbones.winograd import direct_convolutions
+from metaderm.compute import send
 from metaderm.errors import MetadermError
+from metaderm.precision import network_precision
 
 # What a model may read of some images, by name: "embeddings" [..., D], the deepest "maps" [..., C, H, W],
 # lesion "masks" [..., size, size], or the "images" themselves [..., 3, size, size].
@@ -22,7 +24,7 @@ Features = dict[str, Tensor]
 
 def as_images(pixels: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
     """uint8 [..., H, W, 3] to floats in 0..1 [..., 3, H, W], channels-last in memory."""
-    return torch.as_tensor(pixels).to(device, non_blocking=True).movedim(-1, -3) / 255
+    return send(pixels, device).movedim(-1, -3) / 255
 
 
 def _zoom(images: Tensor, width: float) -> Tensor:
@@ -54,8 +56,9 @@ class Encoder(nn.Module):
     def layers(self, images: Tensor) -> list[Tensor]:
         """The network's maps [B, C, H, W] and vectors [B, D], shallowest first."""
         self.backbone.check_reads_pixels()
-        # Spelled with permutes, because vmap does not know memory formats.
-        output = self.network(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        with network_precision(images.device):
+            # Spelled with permutes, because vmap does not know memory formats.
+            output = self.network(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         return [output] if isinstance(output, Tensor) else list(output)
 
     def view(self, images: Tensor, width: float = 1, element: int = 0) -> Tensor:
@@ -80,7 +83,7 @@ class Encoder(nn.Module):
             raise MetadermError("This backbone gives no feature maps. Try --set readout=layers.")
         upright = self.training or backbone.all_views == [(1, 0)]
         embeddings = read_out(backbone.readout, images, layers, backbone.order) if upright else self(images)
-        return {"embeddings": embeddings, "maps": maps[-1]}
+        return {"embeddings": embeddings, "maps": maps[-1].float()}
 
     def grey(self) -> Tensor:
         """One image [1, 3, size, size], with which to find the shapes of the outputs."""

@@ -50,9 +50,8 @@ class Space(nn.Module):
     def forward(self, embeddings: Tensor) -> Tensor:
         if self.features == "raw":
             return embeddings
-        with torch.autocast(embeddings.device.type, enabled=False):  # whitening magnifies rounding
-            centered = embeddings.float() - self.mean
-            return F.normalize(centered @ self.matrix if self.features == "whitened" else centered, dim=-1)
+        centered = embeddings - self.mean
+        return F.normalize(centered @ self.matrix if self.features == "whitened" else centered, dim=-1)
 
 
 class BatchSpace(nn.Module):
@@ -67,4 +66,4 @@ class BatchSpace(nn.Module):
             return embeddings
         if self.features == "centered":
             return F.normalize(embeddings - embeddings.mean(0))
-        return F.normalize(F.batch_norm(embeddings.float(), None, None, training=True))
+        return F.normalize(F.batch_norm(embeddings, None, None, training=True))

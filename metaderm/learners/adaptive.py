@@ -103,7 +103,7 @@ class AdaptingModel(FewShotModel):
             return super().episodes_at_once(compute, episode_bytes, support_images)
         if compute.kind == "cpu":
             return 1
-        return max(1, compute.free_bytes() // self.encoder.training_bytes(support_images))
+        return max(1, compute.batch_bytes() // self.encoder.training_bytes(support_images))
 
     def fitted_parts(self, task: Task, adapted: State) -> tuple[Encoder, nn.Module]:
         network = self.network(task.ways)
@@ -116,6 +116,6 @@ class AdaptingModel(FewShotModel):
 @torch.no_grad()
 def start_at_prototypes(state: State, labels: Tensor, sharpness: float, embeddings: Tensor) -> None:
     """Set each classifier to the nearest class mean of embeddings [E, S, D] (Triantafillou et al., 2020)."""
-    prototypes = Task(embeddings.float(), labels, embeddings, state["classifier.bias"].shape[1]).prototypes
+    prototypes = Task(embeddings, labels, embeddings, state["classifier.bias"].shape[1]).prototypes
     state["classifier.weight"].copy_(2 * sharpness * prototypes)
     state["classifier.bias"].copy_(-sharpness * prototypes.square().sum(-1))

@@ -91,14 +91,14 @@ class FewShotModel(Network):
         """
         features, cut = self.compared(self.encoder.features(images, self.needs)), ways * shots
         support, query = (
-            {name: values[None, side].float() for name, values in features.items()}
+            {name: values[None, side] for name, values in features.items()}
             for side in (slice(cut), slice(cut, None))
         )
         return self.task_of(support, labels[:cut], query, [[""] * ways]), labels[cut:]
 
     def episodes_at_once(self, compute: Compute, episode_bytes: int, support_images: int) -> int:
         return max(
-            1, (CPU_BATCH_BYTES if compute.kind == "cpu" else compute.free_bytes() // 8) // episode_bytes
+            1, (CPU_BATCH_BYTES if compute.kind == "cpu" else compute.batch_bytes() // 8) // episode_bytes
         )
 
     def adapt(self, task: Task) -> State:
@@ -111,7 +111,7 @@ class FewShotModel(Network):
 
     def fit(self, support: Support, adapted: State | None = None) -> "FittedModel":
         """A classifier of the support's classes. Weights already `adapted` to it are taken as given."""
-        support, classes = support.in_turns(), sorted(set(support.labels))
+        support, classes = support.in_turns().to(self.encoder.device), sorted(set(support.labels))
         ways = torch.as_tensor(np.searchsorted(classes, support.labels), device=self.encoder.device)
         features = {name: values[None] for name, values in self.compared(support.features).items()}
         features = {

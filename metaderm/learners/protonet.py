@@ -31,7 +31,7 @@ class Episodic(Contrastive):
     def loss(self, network: nn.Module, batches: Batches) -> Tensor:
         ways = min(self.train_ways, batches.data.classes)
         images, labels = batches.episode(ways, self.train_shots + self.train_queries, self.copies)
-        cut, embeddings = ways * self.train_shots * self.copies, network(images).float()
+        cut, embeddings = ways * self.train_shots * self.copies, network(images)
         task = Task(embeddings[None, :cut], labels[:cut], embeddings[None, cut:], ways)
         return F.cross_entropy(self.scores(task)[0], labels[cut:]) + self.contrast(embeddings)
 

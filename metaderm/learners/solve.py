@@ -44,8 +44,7 @@ def solve(
         sides = episodes.support[numbers].reshape(len(numbers), -1), queries
         support, query = (gathered(stored, np.searchsorted(rows, side), device) for side in sides)
         task = model.task_of(support, labels, query, names[episodes.classes[numbers]].tolist())
-        with (compute if adapts_encoder else Compute(compute.device)).autocast():
-            logits = model.logits(task)
+        logits = model.logits(task)
         padded = np.zeros((len(numbers), episodes.query.shape[1], episodes.ways))
         padded[:, : queries.shape[1]] = probabilities_of(logits, (*queries.shape, episodes.ways))
         return numbers, padded

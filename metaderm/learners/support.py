@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from metaderm.backbones.embed import pixel_features
 from metaderm.backbones.encoder import Encoder, Features, as_images
@@ -50,6 +51,9 @@ class Support:
             groups=pd.factorize(self.groups[rows])[0],
             features={name: values[rows] for name, values in self.features.items()},
         )
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, features={name: values.to(device) for name, values in self.features.items()})
 
     def in_turns(self) -> Self:
         """With the classes alternating, as they do in an episode."""

@@ -16,6 +16,7 @@ from metaderm.config.bounds import Count, Joining, Side, Steps, Widths
 from metaderm.config.settings import configure
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
+from metaderm.precision import network_precision
 from metaderm.store.rows import Rows
 from metaderm.store.weights import Weights
 from metaderm.training.augment import Augmentation
@@ -46,7 +47,9 @@ class UNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        return F.interpolate(self.model(images), images.shape[-2:], mode="bilinear")
+        with network_precision(images.device):
+            logits = self.model(images)
+        return F.interpolate(logits.float(), images.shape[-2:], mode="bilinear")
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,9 @@ class SegmenterTraining(Recipe):
         assert isinstance(data, MaskedSet) and data.masks is not None
         layers = as_images(np.concatenate([data.pixels[rows], data.masks[rows][..., None]], -1), data.device)
         # A mask moves with its image, but keeps its values.
-        layers = replace(self.augmentation, jitter=0)(layers, batches.rng).float()
+        layers = replace(self.augmentation, jitter=0)(layers, batches.rng)
         images = Augmentation(0, 0, 0, False, self.augmentation.jitter)(layers[:, :3], batches.rng)
-        logits, masks = network(images).float(), layers[:, 3:]
+        logits, masks = network(images), layers[:, 3:]
         inside = logits.sigmoid()
         dice = (2 * (inside * masks).sum((1, 2, 3)) + 1) / ((inside + masks).sum((1, 2, 3)) + 1)
         return F.binary_cross_entropy_with_logits(logits, masks) + 1 - dice.mean()

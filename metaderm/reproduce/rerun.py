@@ -8,7 +8,6 @@ from typing import Any
 
 from metaderm.backbones.catalog import FROM_FILES
 from metaderm.backbones.resolve import BACKBONES
-from metaderm.compute import plan_compute
 from metaderm.config.settings import Settings
 from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
@@ -50,7 +49,7 @@ def _method(
     recorded = {
         name: value for name, value in FORMAT_1_SETTINGS.items() if recorded and name in today
     } | recorded
-    if record.precision != plan_compute(record.device).precision:  # it was asked for
+    if (record.precision == "bfloat16") != (record.device == "cuda"):  # `auto` might choose otherwise
         recorded["precision"] = record.precision
     if record.settings.get("weights") == "FILE" and "weights" not in settings:
         raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")

@@ -29,3 +29,4 @@ class Job:
     data: DataRequest
     suite: Episodes | None = None  # from a user's file
     selection: Selection | None = None  # how its variant was chosen
+    precision: str = ""  # as settled by the machine that sent it, whose cards may be others

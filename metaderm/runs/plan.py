@@ -84,7 +84,7 @@ def plan_job(job: Job) -> list[Plan]:
         )
     method = resolve_method(job.learner, job.backbone, preset_settings(job.preset), job.layers, training_ways)
     plans = [
-        Plan(job, method, plan_compute(job.device, method.run_settings.precision), sampling)
+        Plan(job, method, plan_compute(job.device, job.precision or method.run_settings.precision), sampling)
         for sampling in job.samplings
     ]
     for plan in plans:

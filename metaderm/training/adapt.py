@@ -6,13 +6,14 @@ A network's classifier is linear here.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 from metaderm.backbones.winograd import direct_convolutions
 from metaderm.config.bounds import Count, Positive, Steps
@@ -51,11 +52,23 @@ def stacked(network: nn.Module, episodes: int) -> State:
     }
 
 
+class _FlatBatchNorm(TorchFunctionMode):
+    """Gives every batch norm its input as [N, C, positions].
+
+    For channels-last maps, cuDNN's asks about the memory format, which vmap cannot answer.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.batch_norm and args[0].ndim > 3:
+            return func(args[0].flatten(2), *args[1:], **kwargs or {}).view_as(args[0])
+        return func(*args, **kwargs or {})
+
+
 def run(network: nn.Module, state: State, inputs: Tensor) -> Tensor:
     """Each episode's network on its own inputs: [E, N, ...] to [E, N, ways]."""
     if len(inputs) == 1:  # vmap would cost the channels-last layout
         return functional_call(network, {name: t.squeeze(0) for name, t in state.items()}, inputs[0])[None]
-    with direct_convolutions():
+    with direct_convolutions(), _FlatBatchNorm():
         return vmap(lambda weights, batch: functional_call(network, weights, batch))(state, inputs)
 
 
@@ -100,7 +113,7 @@ def adapt(
                 start_classifier(embeddings.detach())
             logits = torch.baddbmm(
                 state["classifier.bias"][:, None], embeddings, state["classifier.weight"].mT
-            ).float()
+            )
             each = F.cross_entropy(logits.mT, labels[picked].expand(episodes, -1), reduction="none")
             losses = (each * balance[picked]).sum(1) / balance[picked].sum()
             losses = losses + added_loss(embeddings) if added_loss else losses
@@ -119,6 +132,4 @@ def adapt(
                     for weight, gradient, direction in zip(weights, gradients, directions, strict=True)
                 ]
             torch._foreach_add_(weights, list(directions), alpha=-settings.adapt_lr)
-        # The weights have changed, so autocast must not reuse their casts.
-        torch.clear_autocast_cache()
     return losses.detach(), moments

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from metaderm.compute import send
 from metaderm.config.bounds import NonNegative, PositiveShare, Share
 
 
 def _like(values: np.ndarray, images: Tensor) -> Tensor:
-    return torch.as_tensor(values, dtype=images.dtype).to(images.device, non_blocking=True)
+    return send(torch.as_tensor(values, dtype=images.dtype), images.device)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Mixing:
         """Mix images [B, ..., H, W], and their class probabilities [B, ..., C] in the same proportion."""
         if not (self.mixup or self.cutmix):
             return images, targets
-        partners = torch.as_tensor(rng.permutation(len(images))).to(images.device, non_blocking=True)
+        partners = send(rng.permutation(len(images)), images.device)
         if self.cutmix and not (self.mixup and rng.random() < 0.5):
             side = images.shape[-1]
             cut = round(side * np.sqrt(rng.beta(self.cutmix, self.cutmix)))

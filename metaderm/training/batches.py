@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metaderm.backbones.encoder import as_images
-from metaderm.compute import Compute
+from metaderm.compute import Compute, send
 from metaderm.episodes.pool import Pool, pool_of
 from metaderm.store.rows import Rows
 from metaderm.training.augment import Augmentation
@@ -77,4 +77,4 @@ class Batches:
         return self.augmentation(as_images(chosen, self.data.device), self.rng)
 
     def send(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values).to(self.data.device, non_blocking=True)
+        return send(values, self.data.device)

@@ -23,7 +23,7 @@ def contrast_loss(embeddings: Tensor, temperature: float) -> Tensor:
     SimCLR compares projections of the embeddings. We compare the embeddings that the test will use, each
     feature scaled to the batch's spread, which scores higher on validation classes.
     """
-    rows = F.normalize(F.batch_norm(embeddings.float(), None, None, training=True))
+    rows = F.normalize(F.batch_norm(embeddings, None, None, training=True))
     places = torch.arange(len(rows), device=rows.device)
     similarities = (rows @ rows.T / temperature).masked_fill(places[:, None] == places, -torch.inf)
     return F.cross_entropy(similarities, places ^ 1)

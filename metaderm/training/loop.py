@@ -13,6 +13,7 @@ from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.encoder import as_images
 from metaderm.compute import Compute, seeded
 from metaderm.errors import MetadermError
+from metaderm.precision import training_precision
 from metaderm.progress import note, progress
 from metaderm.store.weights import DamagedWeights, load_weights, save_weights, section
 from metaderm.training.batches import Batches, TrainingSet
@@ -48,9 +49,9 @@ def train(
         rng = np.random.default_rng([seed, step, place])
         if random:
             torch.manual_seed(int(rng.integers(2**62)))
-        with compute.autocast():
+        with training_precision(compute.precision):
             loss, gradients = recipe.gradients(replicas[place], Batches(data, recipe.augmentation, rng))
-        return [loss.detach().float(), *gradients]
+        return [loss.detach(), *gradients]
 
     saved = time.monotonic()
     started = saved - seconds
@@ -87,7 +88,7 @@ def _draws_numbers(network: nn.Module, recipe: Recipe, data: TrainingSet, comput
         device = [] if compute.kind == "cpu" else [getattr(torch, compute.kind).get_rng_state(compute.device)]
         return [torch.get_rng_state(), *device]
 
-    with seeded(0), compute.autocast():
+    with seeded(0), training_precision(compute.precision):
         before = states()
         recipe.gradients(replica(network), Batches(data, recipe.augmentation, np.random.default_rng(0)))
         return not all(map(torch.equal, before, states()))

@@ -21,13 +21,12 @@ def is_filter(weight: Tensor) -> bool:
 
 def filter_direction(gradient: Tensor, weight: Tensor) -> Tensor:
     """For E copies of one layer's filters [E, out, ...], what the learning rate multiplies."""
-    with torch.autocast(gradient.device.type, enabled=False):
-        matrix = gradient.flatten(2)
-        tall = matrix.shape[1] > matrix.shape[2]
-        matrix = (matrix.mT if tall else matrix) / (matrix.norm(dim=(1, 2), keepdim=True) + 1e-12)
-        for _ in range(5):  # Newton-Schulz steps, which take each singular value close to 1
-            gram = matrix @ matrix.mT
-            matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    matrix = gradient.flatten(2)
+    tall = matrix.shape[1] > matrix.shape[2]
+    matrix = (matrix.mT if tall else matrix) / (matrix.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):  # Newton-Schulz steps, which take each singular value close to 1
+        gram = matrix @ matrix.mT
+        matrix = matrix.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
     length = weight.flatten(2).norm(dim=(1, 2), keepdim=True).clamp(min=LEAST_SIZE * weight[0].numel() ** 0.5)
     matrix = matrix * (FILTER_GAIN * length / math.sqrt(matrix.shape[1]))
     return (matrix.mT if tall else matrix).reshape(gradient.shape)

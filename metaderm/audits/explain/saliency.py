@@ -15,6 +15,7 @@ from metaderm.backbones.encoder import Encoder, as_images
 from metaderm.compute import seeded
 from metaderm.errors import MetadermError
 from metaderm.models.model import Model
+from metaderm.training.recipe import gradient_of
 
 METHODS = {"gradient": "Gradient", "grad_cam": "Grad-CAM"}
 
@@ -74,7 +75,7 @@ def saliency(
         explained[batch] = logits.argmax(1).cpu().numpy() if classes is None else classes[batch]
         score = log_odds(logits, torch.as_tensor(explained[batch]).to(device)).sum()
         maps["grad_cam"][batch] = _unit_sum(grad_cam(score, images, views, windowed))
-        (gradient,) = torch.autograd.grad(score, images, materialize_grads=True)
+        (gradient,) = gradient_of(score, [images])
         maps["gradient"][batch] = _unit_sum(gradient.abs().sum(1))
         done(len(images))
     return Saliency(explained, maps)

@@ -16,6 +16,7 @@ from metaderm.backbones.space import Space
 from metaderm.errors import MetadermError
 from metaderm.models.model import Model
 from metaderm.progress import progress
+from metaderm.training.recipe import gradient_of
 
 EMBEDDING = "embedding"
 EPSILONS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.016)  # of pixels in 0..1
@@ -84,7 +85,7 @@ class Probe:
             logits, reading = self.forward(images := images.detach().requires_grad_())
             if not logits.requires_grad:
                 raise MetadermError("This model has no gradient by its input, which ODIN needs.")
-            return reading, torch.autograd.grad(confidence(logits, temperature).sum(), images)[0].sign()
+            return reading, gradient_of(confidence(logits, temperature).sum(), [images])[0].sign()
 
     def clean(self, images: Tensor) -> Reading:
         with torch.no_grad():

@@ -33,7 +33,7 @@ def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
     known, place = targets >= 0, targets.clamp(min=0)
     counts = (F.one_hot(place, logits.shape[2]) * known[..., None]).sum(0)
     weights = known * counts.amax(1) / counts.T.gather(0, place).clamp(min=1)
-    log_p = logits.float().log_softmax(2).gather(2, place[..., None])[..., 0]
+    log_p = logits.log_softmax(2).gather(2, place[..., None])[..., 0]
     # Below a gamma of 1 the power's slope at 0 is infinite.
     losses = -weights * (1 - log_p.exp()).clamp(min=1e-12) ** gamma * log_p
     return (losses.sum(0) / known.sum(0).clamp(min=1)).sum()

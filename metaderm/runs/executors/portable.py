@@ -12,7 +12,12 @@ from metaderm.runs.plan import Plan, plan_job
 
 def portable(plans: list[Plan]) -> Job:
     method = plans[0].method
-    return replace(plans[0].job, learner=method.learner_id.reference, backbone=method.backbone_id.reference)
+    return replace(
+        plans[0].job,
+        learner=method.learner_id.reference,
+        backbone=method.backbone_id.reference,
+        precision=plans[0].compute.precision,
+    )
 
 
 def run_job(job: Job) -> None:
