@@ -29,6 +29,12 @@ def predict(
         str | None, Option(help="The support table's column of patients, cases or lesions, or 'none'.")
     ] = None,
     sheet: Annotated[str | None, Option(help="The sheet of an xlsx file.")] = None,
+    encoding: Annotated[str | None, Option(help="The encoding of a table that is not UTF-8.")] = None,
+    class_level: Annotated[int | None, Option(help="The depth of the class folders, counted from 1.")] = None,
+    unmarked: Annotated[str | None, Option(help="The class of the table's rows without a mark.")] = None,
+    several_labels: Annotated[
+        str | None, Option(help="For an image with several diagnoses: heaviest or combined.")
+    ] = None,
     image_root: Annotated[Path | None, Option(help="The folder of images, if not the table's.")] = None,
     skip_bad_images: Annotated[
         bool, Option("--skip-bad-images", help="Go on without missing or unreadable images.")
@@ -66,6 +72,10 @@ def predict(
             label_column=label_column,
             group_column=group_column,
             sheet=sheet,
+            encoding=encoding,
+            class_level=class_level,
+            unmarked=unmarked,
+            several_labels=several_labels,
             image_root=image_root,
             skip_bad_images=skip_bad_images,
         )

@@ -43,7 +43,7 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
 
     ids = source.ids
     if options.groups:
-        pairs, listed = read_groups(Path(options.groups), table, notes)
+        pairs, listed = read_groups(Path(options.groups), table, notes, options.encoding)
         table["group"], ids = joined(table["group"], pairs), pd.concat([ids, listed], ignore_index=True)
         caveats.append("groups from a file")
     if options.copies == "join" or (options.copies == "auto" and (incomplete or not source.fixed_groups)):
@@ -76,6 +76,7 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         pictures=pictures,
         mask_origins=table[MASK].tolist() if MASK in table else (),
         ids=ids,
+        encoding=options.encoding,
     )
     return Assembly(dataset, problems, source.unlisted)
 

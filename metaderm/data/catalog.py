@@ -14,7 +14,7 @@ DATASETS = {
     "fitzpatrick17k": "Fitzpatrick17k: up to 16,577 clinical images of 114 labels, with skin types",
     "pad-ufes-20": "PAD-UFES-20: 2,298 phone images of 1,373 patients, 6 classes",
     "medmnist": "Any 2D single-label file in MedMNIST's .npz layout",
-    "custom": "Your own images: class folders, or a CSV, TSV or xlsx table",
+    "custom": "Your own images: class folders, or tables of images and labels",
 }
 
 _STEPS = {

@@ -46,6 +46,7 @@ class Dataset:
     pictures: Pictures = field(default_factory=lambda: Pictures.of([]), repr=False)
     mask_origins: Sequence[Origin | None] = field(default=(), repr=False)  # one for each row, or none at all
     ids: pd.DataFrame = field(default_factory=id_table, repr=False)  # that the user gave; see `id_table`
+    encoding: str | None = None  # of the user's further tables about these images, where they are not UTF-8
 
     def __len__(self) -> int:
         return len(self.table)

@@ -47,23 +47,29 @@ def entries(folder: str | Path) -> list[os.DirEntry]:
         raise MetadermError(f"Cannot read the folder {folder}: {error.strerror}.") from error
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[str], skip_closed: bool) -> Iterator[str]:
+def _walk(folder: str, prefix: str, ancestors: frozenset[str], closed: list[str] | None) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link to a folder above
         return
-    if skip_closed and not os.access(folder, os.R_OK | os.X_OK):
+    if closed is not None and not os.access(folder, os.R_OK | os.X_OK):
+        closed.append(folder)
         return
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real}, skip_closed)
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real}, closed)
         else:
             yield prefix + entry.name
 
 
-def list_files(folder: Path, skip_closed: bool = False) -> list[str]:
-    """Every file under the folder, through links too, as sorted relative paths with `/`."""
+def list_files(folder: Path, closed: list[str] | None = None) -> list[str]:
+    """Every file under the folder, through links too, as sorted relative paths with `/`.
+
+    Args:
+        folder: the top.
+        closed: gets the folders that may not be opened. Without it, such a folder is an error.
+    """
     files = []
-    for file in _walk(str(folder), "", frozenset(), skip_closed):
+    for file in _walk(str(folder), "", frozenset(), closed):
         files.append(file)
         if len(files) > MAX_FILES:
             raise MetadermError(f"{folder} holds more than {MAX_FILES:,} files, the limit for a dataset.")

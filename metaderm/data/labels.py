@@ -12,17 +12,24 @@ from metaderm.text import folded
 
 
 def one_spelling(labels: Iterable[str]) -> dict[str, str]:
-    """Each label's commonest spelling, among those that differ only in case or spacing."""
+    """Each label's commonest spelling, among those that differ only in case, spacing or a final period."""
     counts = Counter(labels)
+    keys = {label: folded(label.removesuffix(".") or label) for label in counts}
     chosen: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        chosen.setdefault(folded(label), label)
-    return {label: chosen[folded(label)] for label in counts}
+        chosen.setdefault(keys[label], label)
+    return {label: chosen[keys[label]] for label in counts}
 
 
-def read_label_map(path: Path, labels: Iterable[str]) -> dict[str, str]:
-    """The new name of each label; empty for one that is dropped. Labels that the map omits stay."""
-    table = read_table(path, ("from", "to"))
+def read_label_map(path: Path, labels: Iterable[str], encoding: str | None = None) -> dict[str, str]:
+    """The new name of each label; empty for one that is dropped. Labels that the map omits stay.
+
+    Args:
+        path: a table with the columns `from` and `to`.
+        labels: the dataset's.
+        encoding: of the file, if it is not UTF-8.
+    """
+    table = read_table(path, ("from", "to"), encoding=encoding)
     known = {folded(label): label for label in labels}
     targets: dict[str, str] = {}
     for row, old, new in zip(table.index, table["from"], table["to"], strict=True):

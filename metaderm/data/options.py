@@ -2,20 +2,25 @@
 
 # ruff: noqa: RUF009 - `option` returns a dataclass field
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from metaderm.config.option import option
-from metaderm.errors import MetadermError, unknown
+from metaderm.errors import MetadermError, check_range, unknown
 
-CHOICES = {"copies": ("auto", "join", "ignore"), "modality": ("both", "clinical", "dermoscopic")}
+CHOICES = {
+    "copies": ("auto", "join", "ignore"),
+    "modality": ("both", "clinical", "dermoscopic"),
+    "several_labels": ("heaviest", "combined"),
+}
 # Options that only some datasets read.
 READ_BY = {
     "modality": ("derm7pt", "milk10k"),
     **dict.fromkeys(("image_column", "label_column", "group_column", "part_column"), ("custom",)),
     **dict.fromkeys(("group_pattern", "mask_column", "sheet", "image_root"), ("custom",)),
+    **dict.fromkeys(("class_level", "unmarked", "several_labels"), ("custom",)),
 }
 
 
@@ -27,7 +32,10 @@ class DataOptions:
     tail: str | None = option("Classes to test on, with commas, or 'rest' for all outside the head.")
     where: str | None = option("Keep only some rows: 'site=arm|leg,age>=18'.")
     label_map: Path | None = option("A table with columns 'from' and 'to' that merges or drops labels.")
-    groups: Path | None = option("A table with columns 'image' and 'group' that joins more groups.")
+    groups: Path | None = option("A table of images with a 'group' or a patient id, which joins more groups.")
+    encoding: str | None = option(
+        "The encoding of those tables that are not UTF-8, such as cp1252 or utf-16."
+    )
     copies: str = option(
         "Whether copies of a photograph become one group: join, ignore, or auto "
         "(join, except in a complete built-in dataset).",
@@ -40,8 +48,18 @@ class DataOptions:
         "derm7pt, milk10k: clinical, dermoscopic or both kinds of image. "
         "Default: both for derm7pt, dermoscopic for milk10k."
     )
-    image_column: str | None = option("custom: the column of image files or folders.")
-    label_column: str | None = option("custom: the column of diagnoses.")
+    image_column: str | None = option("custom: the column of image files or folders, or several with commas.")
+    label_column: str | None = option(
+        "custom: the column of diagnoses, or one column for each class, with commas."
+    )
+    class_level: int | None = option(
+        "custom: take the classes from the folders at this depth, counted from 1."
+    )
+    unmarked: str | None = option("custom: with one column for each class, the class of rows without a mark.")
+    several_labels: str | None = option(
+        "custom: for an image with several diagnoses, take the 'heaviest', or make a 'combined' class. "
+        "Default: list it as a problem."
+    )
     group_column: str | None = option(
         "custom: the columns of patients, cases or lesions, with commas, or 'none'."
     )
@@ -58,7 +76,22 @@ class DataOptions:
             raise MetadermError("--train-data needs --train-on, the name of that dataset.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (*choices, getattr(DataOptions, name)):
-                raise unknown(f"--{name}", getattr(self, name), choices)
+                raise unknown(f"--{name.replace('_', '-')}", getattr(self, name), choices)
+        if self.class_level is not None:
+            check_range("class_level", self.class_level, 1, 100)
+            if self.label_column:
+                raise MetadermError("Give only one of --class-level and --label-column.")
+        try:
+            b" ".decode(self.encoding or "utf-8", "ignore")
+        except (LookupError, ValueError) as error:
+            raise MetadermError(
+                f"--encoding {self.encoding} is not known. Try cp1252, latin-1 or utf-16."
+            ) from error
+
+
+def is_off(column: str | Sequence[str] | None) -> bool:
+    """Whether the value of an option such as --part-column is 'none'."""
+    return isinstance(column, str) and column.lower() == "none"
 
 
 def changed(options: Mapping[str, Any]) -> dict[str, Any]:

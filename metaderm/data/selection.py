@@ -25,7 +25,7 @@ def select(source: Source, options: DataOptions) -> Source:
     if options.where:
         source = _filtered(source, options.where)
     if options.label_map:
-        source = _relabelled(source, read_label_map(Path(options.label_map), labels))
+        source = _relabelled(source, read_label_map(Path(options.label_map), labels, options.encoding))
     return _one_row_each(source)
 
 
@@ -47,7 +47,7 @@ def _respelled(source: Source) -> Source:
     spelling = one_spelling(source.table["label"])
     if not (merged := [f"{old!r} as {new!r}" for old, new in sorted(spelling.items()) if old != new]):
         return source
-    note = f"Labels that differ only in case, spacing or a final .0 are one class: read {some(merged, 20)}."
+    note = f"Labels that differ only in case, spacing, or a final . or .0 are one: read {some(merged, 20)}."
     table = source.table.assign(label=source.table["label"].map(spelling))
     return replace(source, table=table, notes=(*source.notes, note))
 
@@ -74,6 +74,7 @@ def _relabelled(source: Source, names: dict[str, str]) -> Source:
         head=renamed(source.head),
         tail=renamed(source.tail),
         validation=renamed(source.validation),
+        unseen=renamed(source.unseen),
         families={names[label]: family for label, family in zip(kept, families, strict=True)},
         caveats=(*source.caveats, "relabelled"),
         notes=(*source.notes, note),

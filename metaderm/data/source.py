@@ -46,6 +46,9 @@ class Source:
     tail: tuple[str, ...] = ()
     split_rule: str = ""
     validation: tuple[str, ...] = ()
+    unseen: tuple[
+        str, ...
+    ] = ()  # classes of the test part that train lacks, though it has most of the others
     families: dict[str, str] = field(default_factory=dict)
     test_share: float = 0.25
     revision: int = 1

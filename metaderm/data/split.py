@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from metaderm.data.labels import one_spelling
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
 from metaderm.errors import MetadermError, unknown
@@ -31,6 +32,29 @@ def rarest_third(counts: Mapping[str, int], families: Mapping[str, str]) -> list
         if len(tail) < max(2, math.ceil(len(counts) / 3)):
             tail += unit
     return tail
+
+
+def divided_by_parts(source: Source) -> Source:
+    """Where the parts hold different classes, they are the head, the validation classes and the tail."""
+    table = source.table
+    labels = table["label"].map(one_spelling(table["label"]))
+    train, validation, test = (
+        set(labels[(table["part"] == part).to_numpy()]) - {""} for part in ("train", "validation", "test")
+    )
+    last = "test" if test else "validation"
+    test = test or validation
+    if not train or len(tail := test - train) < max(2, len(test) / 2):
+        return replace(source, unseen=tuple(sorted(test - train)) if train else ())
+    rule = f"the train part's classes are the head, and the {last} part's other classes the tail"
+    return replace(
+        source,
+        table=table.assign(part=table["part"].where(labels.isin(train), "")),  # the tail needs support too
+        head=tuple(sorted(train)),
+        tail=tuple(sorted(tail)),
+        validation=tuple(sorted(validation - train - tail)),
+        split_rule=rule,
+        notes=(*source.notes, f"The parts hold different classes: {rule}."),
+    )
 
 
 def split_classes(source: Source, present: Collection[str], options: DataOptions) -> ClassSplit:
@@ -61,6 +85,12 @@ def split_classes(source: Source, present: Collection[str], options: DataOptions
     elif options.tail:
         tail, rule = rest(head), "the dataset's default head; the rest is the tail"
 
+    if not (options.head or options.tail) and (unseen := sorted(set(source.unseen) & set(head))):
+        raise MetadermError(
+            f"The train part lacks {some(unseen)}, but it has most other classes, so the parts may or "
+            "may not divide the classes. Name the classes to test on with --tail, or add "
+            "--part-column none to test on the rarest third."
+        )
     if both := sorted(set(head) & set(tail)):
         raise MetadermError(f"A class cannot be in both the head and the tail: {some(both)}.")
     if apart := sorted((counts.keys() & head) - set(rest(tail))):

@@ -52,7 +52,7 @@ def read_suite(path: Path, dataset: Dataset, sampling: Sampling) -> tuple[Sampli
 
 
 def _checked_rows(path: Path, dataset: Dataset, protocol: str) -> pd.DataFrame:
-    table = read_table(path, ("episode", "role", "image"), ("label",))
+    table = read_table(path, ("episode", "role", "image"), ("label",), encoding=dataset.encoding)
     if table.empty:
         raise MetadermError(f"{path} lists no episodes.")
     rows, role = image_rows(dataset, table, path), table["role"].str.lower()

@@ -13,7 +13,7 @@ from torch import Tensor
 from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
 from metaderm.data.load import labelled_images
-from metaderm.data.sources.columns import PARTS
+from metaderm.data.parts import PARTS
 from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
 from metaderm.learners.few_shot import FittedModel

@@ -14,7 +14,8 @@ from metaderm.errors import MetadermError
 from metaderm.store.documents import Frozen
 from metaderm.text import comma_text, some
 
-PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality"}  # the others may name files or patients
+# The others may name files or patients.
+PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality", "encoding", "several_labels"}
 
 
 def flag(option: str) -> str:

@@ -31,7 +31,7 @@ def prediction_table(dataset: Dataset, episodes: Episodes, probabilities: np.nda
 
 def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.ndarray:
     """Probabilities [E, Q, W] from such a table, which must answer every query exactly once."""
-    table = read_table(path, ("episode", "image", "class", "probability"))
+    table = read_table(path, ("episode", "image", "class", "probability"), encoding=dataset.encoding)
     if table.empty:
         raise MetadermError(f"{path} holds no predictions.")
     values, episode = numbers(table["probability"]), whole_numbers(table, "episode", path)

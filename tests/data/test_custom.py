@@ -126,9 +126,9 @@ def test_a_comparison_passes_over_unknown_cells_and_rows_already_dropped():
 
 def test_labels_that_differ_in_case_or_spacing_are_merged_aloud(clinic, capsys):
     rows, path = clinic
-    rows[1][1], rows[12][1] = "Nevus", "bowen's  Disease"
+    rows[1][1], rows[12][1] = "Nevus.", "bowen's  Disease"
     assert load_dataset("custom", save(rows, path)).classes == ("Bowen's disease", "NA", "café spot", "nevus")
-    assert "'Nevus' as 'nevus'" in capsys.readouterr().err
+    assert "'Nevus.' as 'nevus'" in capsys.readouterr().err
 
 
 def test_all_problems_come_at_once_and_skipping_them_is_partial(clinic):
@@ -215,7 +215,10 @@ def test_class_folders_ignore_clutter_and_follow_links(tmp_path, photos):
     (root / "a" / "loop").symlink_to(root)
     dataset = load_dataset("custom", tmp_path / "export")
     assert dataset.table["label"].tolist() == ["a", "a", "b c", "d"]
-    assert (dataset.caveats, dataset.notes) == (("no group ids",), ())
+    assert (dataset.caveats, dataset.notes) == (
+        ("no group ids",),
+        ("The classes are the 3 folders such as inner/a/.",),
+    )
     assert image_files([root]) == [tmp_path / "export" / image for image in dataset.table["image"]]
 
 

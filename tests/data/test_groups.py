@@ -176,6 +176,7 @@ def test_columns_chain_but_equal_numbers_in_two_columns_do_not(tmp_path):
     ("heading", "cell"),
     [
         ("lesion_id", lambda p, v: v + 1),
+        ("lesion_id", lambda p, v: 100 + p // 2),
         ("visit", lambda p, v: f"2024-03-{(p + v) % 28 + 1:02d}"),
         ("group", lambda p, v: ("treated", "control")[p % 2]),
         ("hospital_id", lambda p, v: p % 3),
@@ -293,9 +294,9 @@ def test_a_pattern_settles_unclear_names_and_stays_out_of_records(tmp_path):
     clinic(tmp_path, "patient_2021-{p}_{v}.png")
     with pytest.raises(MetadermError, match=r"patient_2021-0_0.png.*--group-pattern"):
         load_dataset("custom", tmp_path)
-    dataset, words = open_dataset("custom", tmp_path, {"group_pattern": r"2021-(\d+)"})
+    dataset, request = open_dataset("custom", tmp_path, {"group_pattern": r"2021-(\d+)"})
     assert (dataset.table["group"].nunique(), dataset.caveats) == (PATIENTS, ())
-    assert "2021" not in " ".join(words)
+    assert "2021" not in repr(request)
     for pattern, cause in (("(", "not a regular expression"), ("nobody", "finds no id")):
         with pytest.raises(MetadermError, match=cause):
             load_dataset("custom", tmp_path, group_pattern=pattern)

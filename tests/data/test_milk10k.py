@@ -49,3 +49,10 @@ def test_an_image_without_a_diagnosis_is_named(folder):
     pd.read_csv(folder / SUPPLEMENT)[1:].to_csv(folder / SUPPLEMENT, index=False)
     with pytest.raises(MetadermError, match="has no diagnosis for ISIC_88"):
         load_dataset("milk10k", folder)
+
+
+def test_as_a_custom_dataset_it_has_the_same_images_labels_and_groups(folder):
+    built_in = load_dataset("milk10k", folder, modality="both").table.sort_values("image")
+    custom = load_dataset("custom", folder, label_column="diagnosis_full").table
+    for column in ("image", "label", "group"):
+        assert custom[column].str.lower().tolist() == built_in[column].str.lower().tolist()

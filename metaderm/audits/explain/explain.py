@@ -27,6 +27,7 @@ from metaderm.text import comma_list, some
 MAX_IMAGES = 1000  # of a user's own, since each gets a picture
 OWN_COLOURINGS = ("class", "folder")
 SUPPORT_OPTIONS = {"image_column", "label_column", "group_column", "sheet", "image_root", "skip_bad_images"}
+SUPPORT_OPTIONS |= {"encoding", "class_level", "unmarked", "several_labels"}
 
 
 def explain(

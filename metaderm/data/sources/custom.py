@@ -1,174 +1,88 @@
-"""A user's own images: a table of images and labels, or class folders."""
+"""A user's own images: tables of images, labels and ids, or class folders. The steps are in `layout`."""
 
 import os
-from collections.abc import Collection
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 
-from metaderm.data.folders import entries
-from metaderm.data.grouping.evidence import Clue, grouped
-from metaderm.data.locator import Locator, NotLocated
+from metaderm.data.layout.class_folders import read_class_folders
+from metaderm.data.layout.find_files import find_files, with_any_file
+from metaderm.data.layout.find_labels import find_labels
+from metaderm.data.layout.find_tables import find_tables, read_listing
+from metaderm.data.layout.image_columns import image_columns
+from metaderm.data.layout.join_tables import join_tables
+from metaderm.data.layout.links import linked
+from metaderm.data.layout.listing import Listing
+from metaderm.data.layout.locator import Locator
+from metaderm.data.layout.outcome import source_of, understood
 from metaderm.data.options import DataOptions
-from metaderm.data.source import COLUMNS, MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.source import Source
 from metaderm.data.sources.arrays import as_text
-from metaderm.data.sources.class_folders import read_class_folders
-from metaderm.data.sources.columns import PARTS, candidates, choose_columns, header_names
-from metaderm.data.sources.id_columns import id_columns, passed_over, question
-from metaderm.data.sources.id_names import name_clues
 from metaderm.data.sources.published import not_found
-from metaderm.data.tables.files import TABLE_SUFFIXES, attribute_name, read_table
+from metaderm.data.tables.columns import check_named_columns
 from metaderm.errors import MetadermError
-from metaderm.text import file_text, folded, some
+from metaderm.text import some
 
 
 def read(place: Path, options: DataOptions) -> Source:
+    """Read the table `place` alone, or everything in the folder `place`."""
     if place.is_file():
-        return _from_cells("custom", _read(place, options), place.parent, options, str(place))
+        return _one_table("custom", read_listing(place, options), _locator(place.parent, options), options)
     if not place.is_dir():
         raise not_found("custom", place, "")
-    tables, notes = {}, []
-    for path in sorted(
-        Path(entry.path) for entry in entries(place) if entry.name.lower().endswith(TABLE_SUFFIXES)
-    ):
-        cells = _read(path, options)
-        if all(candidates(cells, role, options) for role in ("image", "label")):
-            tables[path] = cells
-        else:
-            notes.append(f"{path.name} is not used: name its columns with --image-column and --label-column.")
-    if len(tables) > 1:
-        raise MetadermError(
-            f"{place} holds several tables: {some(path.name for path in tables)}. Name one with --data."
-        )
-    for path, cells in tables.items():
-        return _from_cells("custom", cells, place, options, str(path))
-    for role in ("image", "label", "group", "part", "mask"):
-        if (getattr(options, f"{role}_column") or "none").lower() != "none":
-            raise MetadermError(
-                " ".join([f"--{role}-column needs a table, and {place} holds no usable one.", *notes])
-            )
-    return read_class_folders(place, options, notes)
+    locator, notes = _locator(place, options), list[str]()
+    tables = find_tables(Path(os.path.normpath(place)), locator, options, notes)
+    return _read("custom", tables, locator, options, notes, whole_folder=True)
 
 
 def from_frame(name: str, frame: pd.DataFrame, root: Path, options: DataOptions) -> Source:
+    """Read a DataFrame as a table in the folder `root`, for a dataset called `name`."""
     if frame.columns.has_duplicates:
         raise MetadermError(
             f"The DataFrame repeats a column: {some(frame.columns[frame.columns.duplicated()])}."
         )
     cells = pd.DataFrame({str(column): as_text(frame[column]) for column in frame.columns}, dtype=object)
-    return _from_cells(name, cells, root, options, "The DataFrame")
+    return _one_table(name, Listing.of("The DataFrame", cells), _locator(root, options), options)
 
 
-def _read(path: Path, options: DataOptions) -> pd.DataFrame:
-    return read_table(path, sheet=options.sheet, hints=header_names(options))
-
-
-def _from_cells(name: str, cells: pd.DataFrame, root: Path, options: DataOptions, where: str) -> Source:
-    columns = choose_columns(cells, options, where)
-    if cells.empty:
-        raise MetadermError(f"{where} has no rows.")
-    root = Path(os.path.normpath(Path(options.image_root or root).expanduser().absolute()))
+def _locator(folder: Path, options: DataOptions) -> Locator:
+    root = Path(os.path.normpath(Path(options.image_root or folder).expanduser().absolute()))
     if not root.is_dir():
         raise MetadermError(f"The image root {root} is not a folder.")
-    locator = Locator(root, [*cells[columns.image], *(cells[columns.mask] if columns.mask else ())])
-    files, missing = _files(cells, columns.image, columns.mask, locator)
-    if files[ORIGIN].isna().all():
-        raise MetadermError(
-            f"{where}: no image of column {columns.image!r} was found under {root}, such as "
-            f"{next(iter(missing.values()))}. Name their folder with --image-root."
-        )
-    cells = cells.loc[files.index]
-
-    roles = {role: column for role, column in asdict(columns).items() if column}
-    notes = [f"{where}: " + ", ".join(f"the {role} is {column!r}" for role, column in roles.items()) + "."]
-    table = files.assign(label=cells[columns.label])
-    by_column, clues = _clues(cells, table, roles.values(), options, where, notes)
-    table["group"], ids = grouped(table["id"].tolist(), clues, notes)
-    if not clues and not (options.group_column or options.groups):
-        notes.append(
-            "If a column or the names hold patient ids, say so with --group-column or --group-pattern."
-        )
-    if columns.part:
-        table["part"] = _parts(cells[columns.part], where)
-    for column in cells.columns.difference([*roles.values(), *by_column[:1]], sort=False):
-        attribute = attribute_name(column)
-        while attribute in COLUMNS or attribute in table:
-            attribute += "_"
-        table[attribute] = cells[column]
-    return Source(
-        name,
-        table,
-        cells=cells,
-        ids=ids,
-        caveats=(NO_GROUP_IDS,),
-        notes=tuple(notes),
-        missing=missing,
-        unlisted=locator.unlisted(
-            [*files["image"], *(os.path.relpath(mask, root) for mask in files[MASK] if mask)]
-        ),
-        fixed_groups=False,
-    )
+    return Locator(root)
 
 
-def _files(
-    cells: pd.DataFrame, images: str, masks: str | None, locator: Locator
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """One row for each file that the table names, and the problem of each row that names none."""
-    records: list[tuple[int, str, str, str | None, str | None]] = []
-    missing = {}
-    for row, cell, mask_cell in zip(
-        cells.index, cells[images], cells[masks] if masks else [""] * len(cells), strict=True
-    ):
-        subject, mask = cell, None
-        try:
-            target, files = locator.find(cell)
-            if mask_cell:
-                subject = f"{mask_cell}, the mask of {cell}"
-                mask_target, mask_files = locator.find(mask_cell, mask=True)
-                if files != [target] or mask_files != [mask_target]:
-                    raise NotLocated("a mask and its image must each be one file")
-                mask = str(locator.root / mask_target)
-        except NotLocated as cause:
-            name = f"{cell} (row {row})"
-            missing[name] = f"{subject or 'an empty cell'}: {cause} (row {row})"
-            records.append((row, name, "", None, None))
-            continue
-        visit = "" if files == [target] else f"{target}/"
-        records += [(row, file_text(file), visit, str(locator.root / file), mask) for file in files]
-    table = pd.DataFrame(records, columns=["row", "id", "group", ORIGIN, MASK], dtype=object).set_index("row")
-    return table.assign(image=table["id"]), missing
+def _one_table(name: str, table: Listing, locator: Locator, options: DataOptions) -> Source:
+    if not len(table):
+        raise MetadermError(f"{table.where} has no rows.")
+    return _read(name, [table], locator, options, [], whole_folder=False)
 
 
-def _clues(
-    cells: pd.DataFrame,
-    table: pd.DataFrame,
-    taken: Collection[str],
+def _read(
+    name: str,
+    given: list[Listing],
+    locator: Locator,
     options: DataOptions,
-    where: str,
     notes: list[str],
-) -> tuple[list[str], list[Clue]]:
-    """The columns that join groups, and all the clues: those, the folders that cells name, and file names."""
-    by_column = id_columns(cells, taken, options.group_column, notes)
-    clues = list(by_column.values())
-    if clues:
-        notes.append(f"Groups are joined by {' and '.join(map(repr, by_column))}.")
-    if table["group"].any():
-        clues.append(Clue("the folders", table["group"].tolist(), "visit"))
-    clues += name_clues(table["id"].tolist(), table["label"].tolist(), options, clues, notes)
-    if doubtful := passed_over(cells.drop(columns=[*taken, *by_column]), table["label"], clues):
-        if not options.group_column:
-            raise question(doubtful, by_column, where)
-        if by_column:
-            notes.append(f"Not in --group-column, though it may hold ids: {some(map(repr, doubtful))}.")
-    return list(by_column), clues
+    whole_folder: bool,
+) -> Source:
+    check_named_columns([table.cells for table in given], options, notes)
+    columns = {table: image_columns(table, locator, options) for table in given}
+    tables = [find_files(table, columns[table], locator, options) for table in given if columns[table]]
+    tables = linked(tables, [table for table in given if not columns[table]], locator, options, notes)
+    if not tables and given and (options.label_column or not whole_folder):
+        raise MetadermError(
+            f"{given[0].where}: none of {some(map(repr, given[0].cells), 30)} is a usual name for the image, "
+            f"or names files under {locator.root}. Name the column with --image-column."
+        )
 
-
-def _parts(cells: pd.Series, where: str) -> pd.Series:
-    for row, cell in cells.drop_duplicates().items():
-        if folded(cell) not in PARTS:
+    def class_folders() -> Listing:
+        if not (whole_folder or options.class_level):
             raise MetadermError(
-                f"{where}, row {row}: {cells.name} is {cell!r}, not train, validation or test. "
-                "If the column is something else, add --part-column none."
+                "If other tables or the folders hold the labels, give their folder as --data."
             )
-    return cells.map({cell: PARTS[folded(cell)] for cell in cells.unique()})
+        return read_class_folders(locator, tables, options, notes)
+
+    tables = with_any_file(find_labels(tables, class_folders, options, notes), locator, notes)
+    notes += understood(tables)
+    return source_of(name, join_tables(tables, notes), locator, options, notes)

@@ -62,14 +62,16 @@ def read(place: Path, options: DataOptions) -> Source:
     if not (found := nearest(place, "meta.csv".__eq__)):
         raise not_found("derm7pt", place, "meta/meta.csv")
     path = only(found, "Derm7pt's meta.csv")
-    meta = read_table(path, ("case_num", "diagnosis", *_COLUMNS.values()), _ATTRIBUTES)
+    meta = read_table(
+        path, ("case_num", "diagnosis", *_COLUMNS.values()), _ATTRIBUTES, encoding=options.encoding
+    )
     require_filled(meta, "case_num", path, unique=True)
     numbers = pd.Series(whole_numbers(meta, "case_num", path), meta.index)
     cases = meta[[name for name in _ATTRIBUTES if name in meta]].assign(
         label=known_values(meta, "diagnosis", HEAD + TAIL + UNUSED, path),
         group=numbers.map("case-{:04d}".format),
         # The index files count rows from 0. Case numbers say the same, and survive sorting.
-        part=_parts(path.parent, numbers - 1),
+        part=_parts(path.parent, numbers - 1, options.encoding),
     )
     modality = options.modality or "both"
     views = [
@@ -106,12 +108,12 @@ def read(place: Path, options: DataOptions) -> Source:
     )
 
 
-def _parts(folder: Path, rows: pd.Series) -> pd.Series:
+def _parts(folder: Path, rows: pd.Series, encoding: str | None) -> pd.Series:
     """The official part of each of these rows of the original table, counted from 0."""
     parts: dict[int, str] = {}
     for part, name in _PARTS.items():
         path = folder / name
-        listed = read_table(path, ("indexes",))
+        listed = read_table(path, ("indexes",), encoding=encoding)
         require_filled(listed, "indexes", path)
         for line, index in zip(listed.index, whole_numbers(listed, "indexes", path).tolist(), strict=True):
             if parts.setdefault(index, part) != part:

@@ -44,7 +44,12 @@ def read(place: Path, options: DataOptions) -> Source:
     if not (found := nearest(place, TABLE.__eq__)):
         raise not_found("fitzpatrick17k", place, TABLE)
     path = only(found, TABLE)
-    rows = read_table(path, ("md5hash", "label"), (*_ATTRIBUTES, "fitzpatrick", "url", "url_alphanum"))
+    rows = read_table(
+        path,
+        ("md5hash", "label"),
+        (*_ATTRIBUTES, "fitzpatrick", "url", "url_alphanum"),
+        encoding=options.encoding,
+    )
     if "fitzpatrick_scale" not in rows:  # its name in the first release
         rows = rows.rename(columns={"fitzpatrick": "fitzpatrick_scale"})
     require_filled(rows, "md5hash", path)

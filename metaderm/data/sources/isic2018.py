@@ -37,16 +37,17 @@ def read(place: Path, options: DataOptions) -> Source:
         return next((place / others[name.lower()] for name in names if name.lower() in others), None)
 
     truth, groupings, metadata = find(TRUTH), find(GROUPINGS), find(*METADATA)
+    encoding = options.encoding
     if truth:
-        path, table = truth, _ground_truth(truth)
+        path, table = truth, _ground_truth(truth, encoding)
         if metadata:
-            table = table.join(_metadata(metadata).drop(columns="label").set_index("id"), on="id")
+            table = table.join(_metadata(metadata, encoding).drop(columns="label").set_index("id"), on="id")
     elif metadata:
-        path, table = metadata, _metadata(metadata)
+        path, table = metadata, _metadata(metadata, encoding)
     else:
         raise not_found("isic2018", place, TRUTH)
     if groupings:
-        lesions = _by_image(groupings, "image", ("lesion_id",)).set_index("id")["lesion_id"]
+        lesions = _by_image(groupings, encoding, "image", ("lesion_id",)).set_index("id")["lesion_id"]
         table["group"] = table["id"].map(lesions[lesions != ""]).fillna(table.get("group", ""))
     table = table.assign(group=table.get("group", "")).fillna("")
 
@@ -77,17 +78,17 @@ def read(place: Path, options: DataOptions) -> Source:
 
 
 def _by_image(
-    path: Path, image: str, required: tuple[str, ...], optional: tuple[str, ...] = ()
+    path: Path, encoding: str | None, image: str, required: tuple[str, ...], optional: tuple[str, ...] = ()
 ) -> pd.DataFrame:
-    table = read_table(path, (image, *required), optional)
+    table = read_table(path, (image, *required), optional, encoding=encoding)
     table[image] = [stem(name).upper() for name in table[image]]
     require_filled(table, image, path, unique=True)
     return table.rename(columns={image: "id"})
 
 
-def _ground_truth(path: Path) -> pd.DataFrame:
+def _ground_truth(path: Path, encoding: str | None) -> pd.DataFrame:
     classes = [*HEAD, *TAIL]
-    table = _by_image(path, "image", tuple(classes))
+    table = _by_image(path, encoding, "image", tuple(classes))
     cells = table[classes].to_numpy()
     codes, spellings = pd.factorize(cells.ravel())
     numbers = pd.to_numeric([text.replace(",", ".") for text in spellings], errors="coerce")
@@ -97,8 +98,8 @@ def _ground_truth(path: Path) -> pd.DataFrame:
     return table[["id"]].assign(label=[classes[index] for index in marks.argmax(1)])
 
 
-def _metadata(path: Path) -> pd.DataFrame:
-    table = _by_image(path, "image_id", ("dx",), ("lesion_id", *_ATTRIBUTES))
+def _metadata(path: Path, encoding: str | None) -> pd.DataFrame:
+    table = _by_image(path, encoding, "image_id", ("dx",), ("lesion_id", *_ATTRIBUTES))
     table = table.assign(label=known_values(table, "dx", HEAD + TAIL, path), group=table.get("lesion_id", ""))
     columns = ["id", "label", "group", *(name for name in _ATTRIBUTES if name in table)]
     return table[columns].rename(columns={"dataset": "source"})

@@ -69,8 +69,10 @@ def read(place: Path, options: DataOptions) -> Source:
     if not (supplements := nearest(path.parent, SUPPLEMENT.lower().__eq__)):
         raise not_found("milk10k", path.parent, SUPPLEMENT)
     supplement = only(supplements, SUPPLEMENT)
-    rows = read_table(path, ("isic_id", "lesion_id", "image_type"), _ATTRIBUTES)
-    diagnoses = read_table(supplement, ("isic_id", "diagnosis_full"), ("diagnosis_confirm_type",))
+    rows = read_table(path, ("isic_id", "lesion_id", "image_type"), _ATTRIBUTES, encoding=options.encoding)
+    diagnoses = read_table(
+        supplement, ("isic_id", "diagnosis_full"), ("diagnosis_confirm_type",), encoding=options.encoding
+    )
     for listed, file, filled in ((rows, path, "lesion_id"), (diagnoses, supplement, "diagnosis_full")):
         listed["isic_id"] = [stem(name).upper() for name in listed["isic_id"]]
         require_filled(listed, "isic_id", file, unique=True)

@@ -25,7 +25,7 @@ def read(place: Path, options: DataOptions) -> Source:
     if not (found := nearest(place, "metadata.csv".__eq__)):
         raise not_found("pad-ufes-20", place, "metadata.csv")
     path = only(found, "metadata.csv")
-    rows = read_table(path, _REQUIRED)
+    rows = read_table(path, _REQUIRED, encoding=options.encoding)
     require_filled(rows, "img_id", path, unique=True)
     require_filled(rows, "patient_id", path)
     table = rows.drop(columns=list(_REQUIRED)).rename(columns=attribute_name)

@@ -1,4 +1,4 @@
-"""The one reader and the one writer of tables: CSV, TSV and xlsx, as spreadsheets save them."""
+"""The one reader and the one writer of tables, as spreadsheets and other programs save them."""
 
 import csv
 import gzip
@@ -8,18 +8,23 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from metaderm.data.tables.records import json_rows, parquet_rows
+from metaderm.data.tables.workbooks import read_sheets
 from metaderm.errors import MetadermError, unknown
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
 from metaderm.text import folded, printable, some
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+WORKBOOKS = (".xlsx", ".xlsm")
+UNREAD = (".xls", ".ods", ".numbers", ".json", ".xml")
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", *WORKBOOKS, ".xls", ".ods")
 MAX_BYTES = 500 << 20
 HEADER_WITHIN = 50  # rows
 DELIMITERS = ",;\t|"
@@ -28,6 +33,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 Row = tuple[int, Sequence[str]]  # its number in the file, and its cells
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """'Patient ID', 'patient-id' and 'PatientID:' are one column."""
     return re.sub(r"[-.:*]", "", folded(name))
@@ -51,34 +57,60 @@ def read_table(
     optional: Sequence[str] = (),
     sheet: str | None = None,
     hints: Sequence[str] = (),
+    encoding: str | None = None,
+    rows: int | None = None,
 ) -> pd.DataFrame:
     """Read a table whose cells all stay text, stripped, with '' for an empty one.
 
     The index holds each row's number in the file, for messages. Title rows and empty rows are passed over.
-    A column that matches a name in `required` or `optional`, in any case or spacing, takes that name.
-    `hints` are more names by which to know the header; such columns keep their spelling.
+
+    Args:
+        path: a CSV, TSV, xlsx, JSON Lines or Parquet file.
+        required: columns that it must have. One that matches in any case or spacing takes this name.
+        optional: columns that it may have, which are renamed in the same way.
+        sheet: of an xlsx file.
+        hints: more names by which to know the header; such columns keep their spelling.
+        encoding: of a text file that is not UTF-8.
+        rows: read no more rows of a CSV or TSV file than so many.
     """
     protect(path := Path(path).expanduser())
     names = dict.fromkeys(map(column_key, hints), "") | {
         column_key(name): name for name in (*optional, *required)
     }
+    header = None
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MetadermError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a table.")
-        if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        if path.suffix.lower() in UNREAD:
             raise MetadermError(f"{path}: this format is not read. Save it as xlsx or as CSV UTF-8.")
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            rows = _sheet_rows(path, sheet, names)
+        if path.suffix.lower() in WORKBOOKS:
+            found = _sheet_rows(path, sheet, names)
         elif sheet:
             raise MetadermError(f"--sheet needs an xlsx file, and {path} is not one.")
+        elif path.suffix.lower() == ".parquet":
+            found, header = [*parquet_rows(path)], 0
+        elif path.suffix.lower() == ".jsonl":
+            found, header = [*json_rows(path, io.StringIO(_text(path, encoding), newline=None))], 0
         else:
-            rows = _text_rows(path, names)
+            found = _text_rows(path, _text(path, encoding), names, rows)
     except OSError as error:
         raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
-    table = _frame(path, rows, names)
+    table = _frame(path, found, names, _header(found, names)[1] if header is None else header)
     if absent := [name for name in required if name not in table]:
         raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
     return table
+
+
+def first_cells(path: Path) -> list[str]:
+    """What can be made out at the beginning of an unreadable table, to tell what it is about."""
+    with suppress(MetadermError, OSError):
+        if path.suffix.lower() in WORKBOOKS:
+            sheets = read_sheets(path, None).values()
+            return [cell for rows in sheets for _, cells in rows[:HEADER_WITHIN] for cell in cells if cell]
+        with path.open("rb") as file:
+            text = file.read(1 << 14).replace(b"\0", b"").decode("ascii", "ignore")
+        return [cell.strip() for cell in re.split(rf'[{DELIMITERS}"\r\n]', text) if cell.strip()]
+    return []
 
 
 def refuse_rows(table: pd.DataFrame, bad: np.ndarray | pd.Series, path: Path, cause: str) -> None:
@@ -124,9 +156,9 @@ def csv_text(table: pd.DataFrame) -> str:
 
 def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:
     """How well the likeliest header fits, and its position: most known names, else the first full row."""
+    first = [cells for _, cells in islice(rows, HEADER_WITHIN)]
     fits = [
-        (len({column_key(cell) for cell in cells} & names.keys()), sum(map(bool, cells)))
-        for _, cells in islice(rows, HEADER_WITHIN)
+        (len({column_key(cell) for cell in cells} & names.keys()), sum(map(bool, cells))) for cells in first
     ]
     if not fits:
         return (0, 0), 0
@@ -136,6 +168,9 @@ def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int]
         for place, (known, width) in enumerate(fits)
         if known == most_known and (known or 2 * width > widest)
     )
+    # A heading that is merged down two rows stands beside others that only the lower row spells out.
+    if most_known and fits[position + 1 : position + 2] > [fits[position]]:
+        position += first[position][0] == first[position + 1][0]
     return fits[position], position
 
 
@@ -152,16 +187,23 @@ def _content(path: Path) -> bytes:
     return content
 
 
-def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
-    advice = "Save it as CSV UTF-8 or as xlsx."
-    try:
-        text = _content(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise MetadermError(f"{path} is not UTF-8 text (line {line}). {advice}") from error
-    if "\0" in text:
-        raise MetadermError(f"{path} is not UTF-8 text. {advice}")
+def _text(path: Path, encoding: str | None) -> str:
+    """`encoding` is only for a file that needs it: one command also reads tables that metaderm wrote."""
+    content, cause = _content(path), ""
+    for name in dict.fromkeys(("UTF-8", encoding or "UTF-8")):
+        try:
+            if "\0" not in (text := content.decode(name)):
+                return text.removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            cause = f" (line {line})"
+    raise MetadermError(
+        f"{path} is not {name} text{cause}. Name its encoding with --encoding, such as cp1252 or utf-16, "
+        "or save it as CSV UTF-8 or as xlsx."
+    )
 
+
+def _text_rows(path: Path, text: str, names: dict[str, str], limit: int | None) -> list[Row]:
     lines = io.StringIO(text, newline="").readlines()
 
     def fit(delimiter: str) -> tuple[int, int]:
@@ -170,7 +212,7 @@ def _text_rows(path: Path, names: dict[str, str]) -> list[Row]:
         return 0, 2  # may be the right one, in a damaged file
 
     try:
-        rows = list(_parse(lines, max(DELIMITERS, key=fit)))
+        rows = list(islice(_parse(lines, max(DELIMITERS, key=fit)), limit))
     except csv.Error as error:
         raise MetadermError(f"{path}, {error}.") from error
     if "'" not in text:
@@ -197,8 +239,6 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
 
 
 def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Row]:
-    from metaderm.data.tables.workbooks import read_sheets
-
     sheets = read_sheets(path, sheet)
     fits = {title: _header(rows, names)[0][0] for title, rows in sheets.items() if rows}
     tables = [title for title, known in fits.items() if known >= min(2, max(fits.values()))]
@@ -207,10 +247,9 @@ def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Ro
     return [*sheets[tables[0]]] if tables else []
 
 
-def _frame(path: Path, rows: list[Row], names: dict[str, str]) -> pd.DataFrame:
+def _frame(path: Path, rows: list[Row], names: dict[str, str], position: int) -> pd.DataFrame:
     if not rows:
         raise MetadermError(f"{path} is empty.")
-    position = _header(rows, names)[1]
     header = rows[position][1]
     body = [row for row in rows[position + 1 :] if row[1] != header]  # joined files repeat their header
     width = len(header)

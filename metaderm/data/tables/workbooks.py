@@ -8,8 +8,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-
 from metaderm.errors import MetadermError, unknown
 from metaderm.text import folded
 
@@ -19,6 +17,8 @@ MAX_CELLS = 20_000_000
 
 def read_sheets(path: Path, sheet: str | None) -> dict[str, list[tuple[int, list[str]]]]:
     """The filled rows, with their numbers, of the named sheet or else of every visible one."""
+    import openpyxl  # which is slow to import
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:

@@ -84,9 +84,9 @@ class Taxonomy:
         return pd.DataFrame(rows, columns=["node", "parent", "level", "malignant"])
 
 
-def read_taxonomy(path: Path) -> Taxonomy:
+def read_taxonomy(path: Path, encoding: str | None = None) -> Taxonomy:
     """A table with the columns `node` and `parent`, and optionally `level` and `malignant`."""
-    table = read_table(path, ("node", "parent"), ("level", "malignant"))
+    table = read_table(path, ("node", "parent"), ("level", "malignant"), encoding=encoding)
     table = table.reindex(columns=["node", "parent", "level", "malignant"], fill_value="").drop_duplicates()
     spelled = {folded(node): node for node in table["node"]} | {"": ""}
     parents: dict[str, str] = {}
@@ -132,7 +132,7 @@ def taxonomy_for(dataset: Dataset, path: Path | None = None) -> Taxonomy:
     """The file's taxonomy, else the dataset's own, else a flat one, spelled as the labels are."""
     if path is None and not (PROVIDED / f"{dataset.name}.csv").exists():
         return Taxonomy(dict.fromkeys(dataset.classes, ""), ["diagnosis"], {})
-    tree = read_taxonomy(path or PROVIDED / f"{dataset.name}.csv")
+    tree = read_taxonomy(path or PROVIDED / f"{dataset.name}.csv", dataset.encoding)
     nodes, parents = {folded(node): node for node in tree.parents}, dict(tree.parents)
     if path is None and (attribute := PARENT_ATTRIBUTES.get(dataset.name)) in dataset.attributes:
         for label, parent in dataset.table[["label", attribute]].drop_duplicates("label").to_numpy():

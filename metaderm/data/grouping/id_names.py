@@ -11,7 +11,7 @@ from metaderm.data.folders import stem
 from metaderm.data.grouping.evidence import FEW_PATIENTS, Clue, joins_too_many, patient_rows
 from metaderm.data.grouping.groups import equal_pairs
 from metaderm.data.options import DataOptions
-from metaderm.data.sources.columns import PARTS
+from metaderm.data.parts import PARTS
 from metaderm.errors import MetadermError
 from metaderm.text import counted, folded, name_words
 

@@ -1,7 +1,6 @@
 """The columns of a user's table that tell patients, cases or lesions apart."""
 
 import re
-import shlex
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
@@ -9,9 +8,10 @@ import pandas as pd
 
 from metaderm.data.grouping.evidence import FEW_IMAGES, Clue, joins_too_many, patient_rows, sets_of
 from metaderm.data.source import PATIENT
-from metaderm.data.tables.files import column_key, find_column
+from metaderm.data.tables.columns import named_columns, typed
+from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError
-from metaderm.text import comma_list, comma_text, name_words
+from metaderm.text import name_words
 
 MAX_GROUP_ROWS = 50  # a column whose values have more rows each, on average, is not asked about
 MAX_PATIENTS = 5  # nor is one whose values have more known patients each
@@ -52,23 +52,44 @@ _LIKE_A_CODE = re.compile(r"[A-Za-z]{1,5}[-_/]?\d[\d/-]*|\d{5,}|(?=.*[a-f])[0-9a
 _FRACTION_OR_DATE = re.compile(r"-?\d*[.,]\d*[1-9]\d*|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
 
 
+def id_name(heading: str) -> str:
+    """What the heading says that its column numbers, by which two tables are joined, or ''.
+
+    'Lesion', 'lesion_id' and 'Lesion No.' all give 'lesion'.
+    """
+    if _kind(heading):
+        return re.sub(rf"(?<=...)({_ID})$", "", column_key(heading))
+    return column_key(heading) if name_words(heading).rpartition(" ")[2] in ("id", "uid", "uuid") else ""
+
+
 def id_columns(
     cells: pd.DataFrame, taken: Collection[str], named: str | Sequence[str] | None, notes: list[str]
 ) -> dict[str, Clue]:
     """The columns of --group-column, or else all with a usual heading. `taken` ones have other roles."""
     if named:
-        return {column: _clue(cells, column) for column in _named(cells, named)}
+        return {column: _clue(cells, column) for column in named_columns(cells.columns, named)}
     chosen: dict[str, Clue] = {}
     for _, heading in _USUAL:
         for column in cells.columns.difference([*taken, *chosen], sort=False):
             if not heading.fullmatch(column_key(column)):
                 continue
             clue = _clue(cells, column)
-            if heading is _SURELY_PATIENTS or not joins_too_many(clue, list(chosen.values())):
+            if _counts_within_patients(clue, list(chosen.values())):
+                notes.append(f"{column!r} does not join groups: several patients have the same numbers.")
+            elif heading is _SURELY_PATIENTS or not joins_too_many(clue, list(chosen.values())):
                 chosen[column] = clue
             else:
                 notes.append(f"{column!r} does not join groups: its values would merge too many patients.")
     return chosen
+
+
+def _counts_within_patients(clue: Clue, trusted: Sequence[Clue]) -> bool:
+    """Whether lesions' numbers come again with other patients too often for a patient's id to be mistyped."""
+    filled = clue.ids != ""
+    if clue.kind != "lesion" or not filled.any() or not patient_rows(trusted, len(filled))[filled].all():
+        return False
+    patients = pd.Series(sets_of(trusted, len(filled))[filled]).groupby(clue.ids[filled]).nunique()
+    return all(map(str.isdecimal, patients.index)) and (patients > 1).sum() > max(3, len(patients) / 20)
 
 
 def passed_over(cells: pd.DataFrame, labels: pd.Series, used: Sequence[Clue]) -> list[str]:
@@ -103,6 +124,8 @@ def _may_hold_ids(cells: pd.DataFrame, column: str, rows: pd.DataFrame, used: Se
     sizes, distinct = filled.groupby(ids).size(), filled.groupby(ids).nunique()
     if not (joining := distinct["set"] > 1).any() or sizes.mean() >= MAX_GROUP_ROWS:
         return False
+    if _counts_within_patients(clue, used):
+        return False
     if filled["known"].all() and distinct["set"].mean() > MAX_PATIENTS:
         return False
     # With many values, it may be ids after all, among which one such as 0 stands for all the unknown.
@@ -124,15 +147,9 @@ def question(doubtful: Sequence[str], used: Collection[str], where: str) -> Meta
     """To pass over patient ids with an unusual heading would put one patient in support and queries."""
     return MetadermError(
         f"{where}: {' and '.join(map(repr, doubtful))} may tell patients or lesions apart. "
-        f"If so, add --group-column {shlex.quote(comma_text([*used, *doubtful]))}. "
-        f"If not, add --group-column {shlex.quote(comma_text(used) or 'none')}."
+        f"If so, add --group-column {typed([*used, *doubtful])}. "
+        f"If not, add --group-column {typed(used or ['none'])}."
     )
-
-
-def _named(cells: pd.DataFrame, named: str | Sequence[str]) -> list[str]:
-    if isinstance(named, str) and column_key(named) in map(column_key, cells.columns):  # it may hold a comma
-        return [find_column(cells, named)]
-    return [find_column(cells, name) for name in comma_list(named) if name.lower() != "none"]
 
 
 def _kind(column: str) -> str:

@@ -1,0 +1,140 @@
+"""Labels from a folder for each class, and how such folders are told from those of lesions or patients."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from metaderm.data.folders import entries, is_image
+from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.layout.label_cells import NOT_CLASSES
+from metaderm.data.layout.listing import Listing
+from metaderm.data.layout.locator import Locator
+from metaderm.data.options import DataOptions
+from metaderm.data.parts import PARTS, part_named, part_of_path
+from metaderm.data.source import MASK, ORIGIN
+from metaderm.data.tables.files import TABLE_SUFFIXES
+from metaderm.errors import MetadermError
+from metaderm.text import counted, file_text, folded, name_words, some
+
+# These match `name_words`.
+_NO_CLASS = re.compile(
+    r"\b(patient|subject|participant|person|case|lesion|visit|pat|pt|mrn|part|batch|fold|chunk|shard|task|job"
+    r"|images?|imgs?|photos?)( id| no| nr)?( [a-z]{1,2})? \d+\b|^(19|20)\d\d \d\d \d\d\b"
+)
+_NUMBERED = re.compile(r"\d")
+# So many folders with at most so many images each, on average, are no classes: (folders, images).
+_SMALL_IF_NUMBERED, _SMALL = ((8, 4), (21, 19)), ((21, 3),)
+_UNREAD_LABELS = re.compile(r"(annotations?|labels?|instances)[^/]*\.(xml|json)$", re.IGNORECASE)
+
+
+def read_class_folders(
+    locator: Locator, tables: Sequence[Listing], options: DataOptions, notes: list[str]
+) -> Listing:
+    """Read [PART/]CLASS/[GROUP/]IMAGE, perhaps inside the single folder that an archive unpacks to.
+
+    The result's `found` also has `inner`, the folder inside the class, and the `level` of the classes.
+
+    Args:
+        locator: of the data folder.
+        tables: those beside the folders. A folder that is named after one of their ids is no class.
+        options: --class-level overrules the search for the classes.
+        notes: gets lines on what was understood, and on what else the folders hold.
+    """
+    nested = [file for file in locator.files if "/" in file]
+    for folder in locator.closed:
+        entries(folder)  # which says why it cannot be read
+    paths = {
+        image: [name.strip() for name in unicodedata.normalize("NFC", file_text(image)).split("/")[:-1]]
+        for image in locator.photographs(filter(is_image, nested))
+    }
+    level = options.class_level or _class_level(list(paths.values()))
+    paths = {
+        image: path
+        for image, path in paths.items()
+        if len(path) >= level and folded(path[level - 1]) not in NOT_CLASSES
+    }
+    labels, names = [path[level - 1] for path in paths.values()], list(map(file_text, paths))
+    _check(locator, labels, None if options.class_level else tables, level)
+
+    above = ["/".join(path[: level - 1]) for path in paths.values()]
+    parts = list(map({folder: part_of_path(folder) for folder in set(above)}.__getitem__, above))
+    inner = [[*path[level:], "", ""] for path in paths.values()]
+    if all(folded(name) in PARTS for name in {path[0] for path in inner}):
+        parts = [PARTS[folded(path[0])] or part for path, part in zip(inner, parts, strict=True)]
+        inner = [path[1:] for path in inner]
+    example = f"{above[0]}/{labels[0]}/".lstrip("/")
+    notes += [f"The classes are the {len(set(labels)):,} folders such as {example}.", *_rest(locator, nested)]
+    found = pd.DataFrame(
+        {
+            **dict.fromkeys(("row", "together", "no_file", "no_label", "named_part"), ""),
+            **{"id": names, "key": names, ORIGIN: [f"{locator.root}/{image}" for image in paths], MASK: None},
+            **{"label": labels, "part": parts, "inner": [path[0] for path in inner], "level": level},
+        },
+        dtype=object,
+    )
+    return Listing(str(locator.root), found[[]], found, roles={"label": []})
+
+
+def _rest(locator: Locator, nested: list[str]) -> Iterator[str]:
+    if others := [file for file in nested if not (is_image(file) or file.lower().endswith(TABLE_SUFFIXES))]:
+        yield f"Not images, by their names: {some(others)}."
+    tops = {file.partition("/")[0] for file in nested if is_image(file)}
+    if empty := sorted({entry.name for entry in entries(locator.root) if entry.is_dir()} - tops):
+        yield f"Folders without images: {some(empty)}."
+
+
+def _class_level(paths: list[list[str]]) -> int:
+    """The first level, from 1, whose folders are neither parts nor one folder around everything."""
+    level = 0
+    while deeper := [path for path in paths if len(path) > level + 1]:
+        names = {path[level] for path in paths}
+        # A test part may have no labels, and so no folders.
+        if not (all(map(part_named, names)) or (len(names) == 1 and len(deeper) == len(paths))):
+            break
+        paths, level = deeper, level + 1
+    return level + 1
+
+
+def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None, level: int) -> None:
+    """Without `tables`, the user has vouched for the folders."""
+    sizes = Counter(labels)
+    parts = sum(folded(name) in PARTS for name in sizes)
+    if len(sizes) < 2 or (tables is not None and (all(map(part_named, sizes)) or parts > 1)):
+        unread = [file for file in locator.files if _UNREAD_LABELS.search(file)]
+        raise MetadermError(
+            f"{locator.root} needs a table of labels, or class folders for 2 or more classes."
+            + (f" It has: {some(sorted(sizes))}." if sizes else "")
+            + (" If the classes lie deeper, give their depth with --class-level." if len(sizes) > 1 else "")
+            + (f" {unread[0]} is not read: export CSV, or a folder for each class." if unread else "")
+        )
+    if tables is not None and _are_ids(sizes, tables):
+        raise MetadermError(
+            f"The {len(sizes):,} folders in {locator.root}, such as {some(sorted(sizes), 3)}, hold "
+            f"{counted(len(labels), 'image')} and look like lesions, patients or batches, not classes. "
+            f"Give a table of labels. If they are classes, add --class-level {level}; if the folders inside "
+            f"them are, add --class-level {level + 1}."
+        )
+
+
+def _are_ids(sizes: Counter[str], tables: Sequence[Listing]) -> bool:
+    def most(names: Sequence[object]) -> bool:
+        return sum(map(bool, names)) > 0.75 * len(sizes)
+
+    words = list(map(name_words, sizes))
+    ids = {
+        folded(cell)
+        for table in tables
+        for column in table.cells
+        if column in table.roles.get("image", ()) or id_name(column) in ("patient", "case", "lesion")
+        for cell in table.cells[column].unique()
+        if not cell.isdecimal()
+    }
+    limits = _SMALL_IF_NUMBERED if most(list(map(_NUMBERED.search, words))) else _SMALL
+    return (
+        most(list(map(_NO_CLASS.search, words)))
+        or most([folded(name) in ids for name in sizes])
+        or any(len(sizes) >= count and sizes.total() <= images * len(sizes) for count, images in limits)
+    )

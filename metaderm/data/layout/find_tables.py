@@ -1,0 +1,107 @@
+"""The first step: the tables in a data folder. One that says nothing about its images blocks nothing."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from metaderm.data.folders import list_files
+from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.layout.image_columns import image_columns
+from metaderm.data.layout.listing import Listing
+from metaderm.data.layout.locator import Locator
+from metaderm.data.options import DataOptions
+from metaderm.data.tables.columns import candidates, header_names
+from metaderm.data.tables.files import TABLE_SUFFIXES, WORKBOOKS, column_key, first_cells, read_table
+from metaderm.errors import MetadermError
+from metaderm.text import file_text, some
+
+MAX_TABLES = 200
+LARGE_BYTES, SAMPLE_ROWS = 4 << 20, 500  # a larger table is first judged by so many rows
+_OUT_FOLDER = re.compile(r"(.+/)(records|studies)/[^/]+\.json")
+_FRACTION = re.compile(r"-?\d*[.,]\d+(e[+-]?\d+)?|-?\d(e[+-]?\d+)?", re.IGNORECASE)
+
+
+def read_listing(path: Path, options: DataOptions, name: str = "", rows: int | None = None) -> Listing:
+    """One table.
+
+    Args:
+        path: its file.
+        options: its sheet and encoding, and the columns by which to know its header.
+        name: its path inside the data folder, if it was found there.
+        rows: read no more than about so many.
+    """
+    sheet = options.sheet if not name or path.suffix.lower() in WORKBOOKS else None
+    cells = read_table(path, sheet=sheet, hints=header_names(options), encoding=options.encoding, rows=rows)
+    return Listing.of(
+        file_text(str(path)), cells, file_text(name), "" if options.image_root else name.rpartition("/")[0]
+    )
+
+
+def find_tables(place: Path, locator: Locator, options: DataOptions, notes: list[str]) -> list[Listing]:
+    """The tables anywhere under `place` that name images or hold ids. `notes` gets a line on the others."""
+    tables, unrelated = [], []
+    for name in _table_files(locator.files if place == locator.root else list_files(place, []), notes):
+        path = place / name
+        try:
+            large = path.stat().st_size > LARGE_BYTES
+            table = read_listing(path, options, name, SAMPLE_ROWS if large else None)
+            related = _is_related(table, locator, options)
+            if related:
+                tables.append(read_listing(path, options, name) if large else table)
+        except (MetadermError, OSError) as error:
+            if _mentions_images(first_cells(path), locator, options):
+                raise
+            notes.append(f"{file_text(name)} is not used: {str(error).replace(str(path), 'it')}")
+            continue
+        unrelated += [] if related else [file_text(name)]
+    if unrelated:
+        notes.append(
+            f"Not used, since no rows of images or ids were found in them: {some(unrelated)}. "
+            "If one has images, name its column with --image-column."
+        )
+    return tables
+
+
+def _table_files(files: list[str], notes: list[str]) -> list[str]:
+    """The least deep first. Results that metaderm wrote into the data folder are not data."""
+    results = tuple(
+        {match[1] for file in files if file.endswith(".json") and (match := _OUT_FOLDER.fullmatch(file))}
+    )
+    names = [file for file in files if file.lower().endswith(TABLE_SUFFIXES) and not file.startswith(results)]
+    names.sort(key=lambda name: name.count("/"))
+    if len(names) <= MAX_TABLES:
+        return names
+    kept = [name for name in names if name.count("/") < names[MAX_TABLES].count("/")]
+    notes.append(
+        f"Not used, since the limit is {MAX_TABLES} tables: the {len(names) - len(kept):,} "
+        f"that lie deepest, such as {file_text(names[-1])}."
+    )
+    return kept
+
+
+def _is_related(table: Listing, locator: Locator, options: DataOptions) -> bool:
+    cells = table.cells
+    if cells.empty or "episode" in cells or _holds_embeddings(cells):  # episodes and predictions are ours too
+        return False
+    return any(map(id_name, cells.columns)) or bool(image_columns(table, locator, options))
+
+
+def _holds_embeddings(cells: pd.DataFrame) -> bool:
+    stems = Counter(re.sub(r"\d+", "", heading) for heading in cells.columns)
+    if cells.shape[1] < 8 or max(stems.values()) < cells.shape[1] - 2:
+        return False
+    sample = cells.iloc[:20, 2:-1].to_numpy().ravel()
+    return len(set(sample)) > len(sample) / 4 and all(map(_FRACTION.fullmatch, sample))
+
+
+def _mentions_images(cells: list[str], locator: Locator, options: DataOptions) -> bool:
+    """Whether the beginning of an unreadable table suggests that labels or ids would be lost with it."""
+    headings = pd.DataFrame(columns=list(dict.fromkeys(cells[:100])))
+    ids = [heading for heading in headings if id_name(heading) and column_key(heading) != "id"]
+    if ids or all(candidates(headings, role, options) for role in ("image", "label")):
+        return True
+    names = [cell for cell in cells if not cell.isdecimal()]
+    fits = locator.spellings.matches(names)
+    return any(path not in locator.spellings.folders for paths in fits for path in paths)

@@ -1,0 +1,91 @@
+"""From a row's cells to its one label, or to the reason why it has none."""
+
+import ast
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metaderm.data.layout.marks import marks_of
+from metaderm.data.options import DataOptions
+from metaderm.text import folded, some
+
+NOT_CLASSES = {"unlabeled", "unlabelled", "nolabel"}  # `folded`; Roboflow and CVAT file the rest under these
+MAX_CELL = 10_000  # characters of a list that is parsed
+_CERTAIN_SEPARATORS, _SEPARATORS = re.compile(r"[|;\n]"), re.compile(r"[|;\n,+/&]")
+
+Diagnoses = dict[str, float]  # with their weights
+Label = tuple[str, str]  # the label, or else why there is none
+
+
+def text_labels(cells: pd.Series, options: DataOptions) -> list[Label]:
+    """The label of each cell of a column, which may hold a list of diagnoses, or diagnoses with weights."""
+    texts = cells.unique()
+    singles = set(map(folded, texts))
+    labels = {text: _one(_diagnoses(text, singles), options) for text in texts}
+    return [labels[text] for text in cells]
+
+
+def marked_labels(cells: pd.DataFrame, options: DataOptions) -> list[Label]:
+    """The label of each row of a table that has one column for each class."""
+    cells = cells[[column for column in cells if folded(column) not in NOT_CLASSES]]
+    patterns, rows = np.unique(marks_of(cells), axis=0, return_inverse=True)
+    labels = []
+    for marks in patterns:
+        if (marks < 0).any():
+            labels.append(("", f"has something that is no mark under {cells.columns[marks.argmin()]!r}"))
+        elif not marks.any():
+            advice = "has no label, since no class is marked (--unmarked NAME gives such rows a class)"
+            labels.append((options.unmarked, "") if options.unmarked else ("", advice))
+        else:
+            labels.append(_one(dict.fromkeys(cells.columns[marks > 0], 1), options))
+    return [labels[row] for row in rows.ravel()]
+
+
+def _one(diagnoses: Diagnoses, options: DataOptions) -> Label:
+    if len(diagnoses) < 2:
+        return next(iter(diagnoses), ""), ""
+    if options.several_labels == "combined":
+        return " + ".join(sorted(diagnoses, key=folded)), ""
+    heaviest = [name for name, weight in diagnoses.items() if weight == max(diagnoses.values())]
+    if options.several_labels == "heaviest":
+        return (
+            (heaviest[0], "") if len(heaviest) == 1 else ("", f"has labels of equal weight: {some(heaviest)}")
+        )
+    choice = "combined" if len(heaviest) > 1 else "heaviest"
+    return "", f"has several labels: {some(map(repr, diagnoses))} (--several-labels {choice} makes them one)"
+
+
+def _diagnoses(text: str, singles: Collection[str]) -> Diagnoses:
+    """'Nevus, Reed' is one diagnosis. 'acne, rosacea' is two, since both also stand alone in `singles`."""
+    if text[:1] + text[-1:] in ("{}", "[]", "()") and len(text) <= MAX_CELL:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                return dict(_entries(parse(text)))
+        if text[0] == "[":  # a list without quotes
+            return {piece.strip(): 1 for piece in text[1:-1].split(",") if piece.strip()}
+    if not folded(text).isdecimal():
+        for separators, enough in ((_CERTAIN_SEPARATORS, any), (_SEPARATORS, all)):
+            pieces = [piece.strip() for piece in separators.split(text) if piece.strip()]
+            if len(pieces) > 1 and enough(folded(piece) in singles for piece in pieces):
+                return dict.fromkeys(pieces, 1)
+    return {text: 1} if text else {}
+
+
+def _entries(value: Any) -> Iterator[tuple[str, float]]:
+    """The diagnoses in a list, in a mapping to weights, or in the lists that an export wraps in objects."""
+    if isinstance(value, dict):
+        if value and all(isinstance(weight, int | float) for weight in value.values()):
+            yield from ((str(name).strip(), weight) for name, weight in value.items() if weight > 0)
+        else:
+            named = [value[key] for key in ("label", "name") if key in value]
+            yield from _entries(named[:1] or [inner for inner in value.values() if isinstance(inner, list)])
+    elif isinstance(value, list | tuple | set):
+        for inner in value:
+            yield from _entries(inner)
+    elif value is not None and str(value).strip():
+        yield str(value).strip(), 1

@@ -1,0 +1,123 @@
+"""Tables that name no image, and reach the images through the id of a lesion, a case or a patient."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.grouping.ids import matched_ids
+from metaderm.data.layout.find_files import find_files, with_parts
+from metaderm.data.layout.listing import Listing
+from metaderm.data.layout.locator import Locator
+from metaderm.data.options import DataOptions
+from metaderm.data.parts import part_of_path
+from metaderm.text import counted, folded, some
+
+MAX_VARYING = 0.1  # the share of ids for which a column may hold several values, and still describe the id
+
+
+def linked(
+    tables: list[Listing], others: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
+) -> list[Listing]:
+    """`tables`, followed by those of `others` that can be given a row for each image too.
+
+    Args:
+        tables: those whose files have been found.
+        others: those that name no file. They may share ids with a table, or their ids may name folders.
+        locator: of the folder that holds the images.
+        options: the column of parts.
+        notes: gets a line on what is left out.
+    """
+    tables, waiting = list(tables), list(others)
+    for attempt in (_through_ids, _through_folders, _through_ids):
+        # A table of patients may have to wait for the table of lesions that names them.
+        while reached := {
+            table: found for table in waiting if (found := attempt(table, tables, locator, options, notes))
+        }:
+            tables += reached.values()
+            waiting = [table for table in waiting if table not in reached]
+    if waiting and tables:
+        notes.append(
+            f"Not used, for sharing no ids with the images: {some(table.name for table in waiting)}."
+        )
+    return tables
+
+
+def _through_ids(
+    table: Listing, known: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
+) -> Listing | None:
+    # Each part and each clinic's folder may count its lesions from 1.
+    part = part_of_path(table.path)
+    partners = [other for other in known if not part or part_of_path(other.path) in ("", part)]
+    matches = {other: found for other in partners if (found := _matches(table, other))}
+    matches = {other: found for other, found in matches.items() if other.folder == table.folder} or matches
+    if not matches:
+        return None
+    link = max((columns for columns, _ in matches.values()), key=len)
+    table = with_parts(replace(table, link=link), options)
+    table, kept = _one_value_each(table, notes)
+    pairs = pd.concat(
+        other.found.iloc[rows["theirs"]].assign(ours=rows["ours"].to_numpy())
+        for other, (columns, rows) in matches.items()
+        if columns == link
+    )
+    pairs = pairs[pairs["ours"].isin(kept)].drop_duplicates(["key", "ours"]).reset_index(drop=True)
+    if unmatched := len(kept) - pairs["ours"].nunique():
+        notes.append(f"{table.name} has {counted(unmatched, 'row')} whose {link[-1]} belongs to no image.")
+    files = pairs.drop(columns=["ours", "row", "part", "named_part"])
+    return table.take(pairs["ours"].tolist()).having({}, **files)
+
+
+def _matches(table: Listing, other: Listing) -> tuple[tuple[str, ...], pd.DataFrame] | None:
+    """The table's id columns that the other has too, and the pairs of rows that agree in all of them."""
+    theirs = {id_name(column): column for column in other.cells if id_name(column)}
+    link = {column: theirs[id_name(column)] for column in table.cells if id_name(column) in theirs}
+    # A bare `id` may count patients in one table and images in the other.
+    link = {
+        column: twin
+        for column, twin in link.items()
+        if id_name(column) != "id" or set(table.cells[column]) == set(other.cells[twin])
+    }
+    if not link:
+        return None
+    ids = pd.DataFrame(
+        {column: _ids(table.cells[column], other.cells[twin]) for column, twin in link.items()}
+    )
+    codes = ids.groupby(list(link)).ngroup().where((ids != "").any(axis=1)).to_numpy()
+    ours = pd.DataFrame({"code": codes[: len(table)], "ours": range(len(table))}).dropna()
+    pairs = ours[~table.cells.duplicated()[ours.index]].merge(
+        pd.DataFrame({"code": codes[len(table) :], "theirs": range(len(other))})
+    )
+    return (tuple(link), pairs) if len(pairs) else None
+
+
+def _ids(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
+    """The cells of both in one spelling. Ids that our table keeps apart stay apart: labels hang on them."""
+    cells = pd.concat([ours, theirs], ignore_index=True)
+    ids, exact = matched_ids(cells), cells.map({cell: folded(cell) for cell in cells.unique()}).to_numpy()
+    distinct = pd.Series(exact[: len(ours)]).groupby(ids[: len(ours)]).nunique()
+    return np.where(pd.Series(ids).isin(distinct.index[distinct > 1]) & (ids != ""), "=" + exact, ids)
+
+
+def _one_value_each(table: Listing, notes: list[str]) -> tuple[Listing, pd.Index]:
+    """The table without the columns that differ between the rows of one id, and its distinct rows."""
+    shares = (table.cells.groupby(list(table.link)).nunique() > 1).mean()
+    if varying := shares.index[shares > MAX_VARYING].tolist():
+        notes.append(
+            f"Not used, for holding several values for one {table.link[-1]}: {some(map(repr, varying))} "
+            f"of {table.name}."
+        )
+    cells = table.cells.drop(columns=varying)
+    return replace(table, cells=cells), cells.index[~cells.duplicated()]
+
+
+def _through_folders(
+    table: Listing, known: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
+) -> Listing | None:
+    for column in reversed([column for column in table.cells if id_name(column)]):
+        ids = table.cells[column][table.cells[column] != ""].unique().tolist()
+        fits = locator.spellings.matches(ids, table.folder)
+        if 2 * sum(any(path in locator.spellings.folders for path in paths) for paths in fits) > len(ids):
+            return find_files(table, [column], locator, options, "folder")
+    return None
