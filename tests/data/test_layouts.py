@@ -33,7 +33,7 @@ def pictures(root, names, black=False):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         colour = (
-            (0, 0, 0) if black else (*divmod(sum(at * ord(c) for at, c in enumerate(name)) % 9999, 99), 99)
+            (0, 0, 0) if black else (*divmod(sum(at * ord(c) for at, c in enumerate(name, 1)) % 9999, 99), 99)
         )
         Image.new("RGB", (4, 4), colour).save(root / name, "PNG")
 
@@ -222,6 +222,8 @@ def test_a_folder_for_each_lesion_is_no_class(root):
         ("IL_{n:04d}/{v}.png", 8, False),
         ("Smith {letter}/{v}.png", 24, False),
         ("2024-03-{n:02d}/{v}.png", 3, False),
+        ("P{n}/{v}.png", 3, False),
+        ("n{n:08d}/{v}.png", 25, True),
         ("{n}/{v}.png", 7, True),
         ("class_{n}/{v}.png", 5, True),
         ("disease {letter}/{v}.png", 12, True),
@@ -513,6 +515,16 @@ def test_records_keep_long_ids_and_name_what_is_wrong(root):
     pd.DataFrame({"image": [{"bytes": b"PNG", "path": "0.png"}], "label": [0]}).to_parquet(root / "t.parquet")
     with pytest.raises(MetadermError, match="holds the images themselves"):
         read(root / "t.parquet")
+
+
+def test_ids_that_name_folders_or_fit_several_files_stop_class_folders(root):
+    pictures(root, [f"{patient}/{n}.png" for patient in (7, 9) for n in range(2)])
+    table(root / "t.csv", patient_id=[7, 9], age=[30, 40])
+    with pytest.raises(MetadermError, match="not classes"):
+        read(root)
+    table(root / "t.csv", image=["0.png", "1.png"], patient_id=[1, 1])
+    with pytest.raises(MetadermError, match=r"row 2: 0\.png: could be any of"):
+        read(root)
 
 
 def test_a_part_whose_images_are_absent_is_reported_and_one_without_labels_is_unlisted(root):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
@@ -19,14 +19,16 @@ from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
 from metaderm.text import counted, file_text, folded, name_words, some
 
-# These match `name_words`.
+# This matches `name_words`.
 _NO_CLASS = re.compile(
-    r"\b(patient|subject|participant|person|case|lesion|visit|pat|pt|mrn|part|batch|fold|chunk|shard|task|job"
+    r"\b(patient|subject|participant|person|case|lesion|visit|pat|pt|p|mrn|part|batch|fold|chunk|shard|task|job"
     r"|images?|imgs?|photos?)( id| no| nr)?( [a-z]{1,2})? \d+\b|^(19|20)\d\d \d\d \d\d\b"
 )
-_NUMBERED = re.compile(r"\d")
-# So many folders with at most so many images each, on average, are no classes: (folders, images).
-_SMALL_IF_NUMBERED, _SMALL = ((8, 4), (21, 19)), ((21, 3),)
+_NUMBERED_CLASS = re.compile(
+    r"n\d|(?i:class|label|category|kind|type|disease|character)"
+)  # n: as in ImageNet
+# No classes: folders with such names, if there are at least so many, with at most so many images on average.
+_TOO_SMALL = ((r"\d{3}", 8, 19), (r"\d", 8, 4), (r"\d", 21, 19), ("", 21, 3))
 _UNREAD_LABELS = re.compile(r"(annotations?|labels?|instances)[^/]*\.(xml|json)$", re.IGNORECASE)
 
 
@@ -120,21 +122,23 @@ def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None
 
 
 def _are_ids(sizes: Counter[str], tables: Sequence[Listing]) -> bool:
-    def most(names: Sequence[object]) -> bool:
-        return sum(map(bool, names)) > 0.75 * len(sizes)
+    def most(fits: Callable[[str], object]) -> bool:
+        return sum(bool(fits(name)) for name in sizes) > 0.75 * len(sizes)
 
-    words = list(map(name_words, sizes))
-    ids = {
-        folded(cell)
-        for table in tables
-        for column in table.cells
-        if column in table.roles.get("image", ()) or id_name(column) in ("patient", "case", "lesion")
-        for cell in table.cells[column].unique()
-        if not cell.isdecimal()
-    }
-    limits = _SMALL_IF_NUMBERED if most(list(map(_NUMBERED.search, words))) else _SMALL
-    return (
-        most(list(map(_NO_CLASS.search, words)))
-        or most([folded(name) in ids for name in sizes])
-        or any(len(sizes) >= count and sizes.total() <= images * len(sizes) for count, images in limits)
+    ids = {cell for table in tables for cell in _ids(table)}
+    if most(lambda name: _NO_CLASS.search(name_words(name)) or folded(name) in ids):
+        return True
+    return not most(_NUMBERED_CLASS.match) and any(
+        len(sizes) >= folders and sizes.total() <= images * len(sizes) and most(re.compile(pattern).search)
+        for pattern, folders, images in _TOO_SMALL
     )
+
+
+def _ids(table: Listing) -> Iterator[str]:
+    """Plain numbers may be classes as well, unless the table reaches its images through them."""
+    for column in table.cells:
+        roles = (column in table.roles.get("image", ()), id_name(column) in ("patient", "case", "lesion"))
+        if any(roles):
+            yield from (
+                folded(cell) for cell in table.cells[column].unique() if all(roles) or not cell.isdecimal()
+            )

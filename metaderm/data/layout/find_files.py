@@ -7,9 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from metaderm.data.folders import stem
+from metaderm.data.grouping.id_columns import id_name
 from metaderm.data.layout.image_columns import SAMPLE
 from metaderm.data.layout.listing import NO_FILE, Listing
-from metaderm.data.layout.locator import Located, Locator
+from metaderm.data.layout.locator import SEVERAL, Located, Locator
 from metaderm.data.options import DataOptions
 from metaderm.data.parts import PARTS, part_of_path
 from metaderm.data.source import MASK, ORIGIN
@@ -140,11 +141,21 @@ def with_any_file(tables: list[Listing], locator: Locator, notes: list[str]) -> 
     for table in tables:
         lost = table.found["no_file"][~table.has_file]
         if len(lost) and not table.link and not (table in labelled and table in kept):
+            _require_clear_ids(table, lost)
             notes.append(
                 f"Not used in {table.name}: {counted(len(lost), 'row')} without a file, "
                 f"such as {lost.iloc[0]}."
             )
     return kept
+
+
+def _require_clear_ids(table: Listing, causes: pd.Series) -> None:
+    """To go on without the ids of images that are there would put one patient in support and queries."""
+    if any(id_name(column) for column in table.cells if column not in table.taken):
+        for row, cause in causes[causes.str.contains(SEVERAL)].items():
+            raise MetadermError(
+                f"{table.where}, row {table.found['row'][row]}: {cause}. Write the folder before each name."
+            )
 
 
 def upload_note(table: Listing) -> list[str]:

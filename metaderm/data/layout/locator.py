@@ -13,6 +13,8 @@ from metaderm.data.spellings import ABSOLUTE, Spellings, clean, is_dicom
 from metaderm.store.hashes import file_hashes
 from metaderm.text import counted, folded, some
 
+SEVERAL = "could be any of"
+
 
 @dataclass(frozen=True, slots=True)
 class Located:
@@ -122,7 +124,7 @@ class Locator:
         if not fits:
             return None
         if len({contents.get(path, path) for path in fits}) > 1:
-            return Located(problem=f"could be any of {some(sorted(fits))}, which differ")
+            return Located(problem=f"{SEVERAL} {some(sorted(fits))}, which differ")
         first, *copies = sorted(fits)
         self._spare.update(copies)
         if first not in self.spellings.folders:
