@@ -7,6 +7,7 @@ kernels. Building learn2learn needs a C compiler. All jobs take about 20 minutes
 """
 
 import argparse
+import json
 import os
 import site
 import subprocess
@@ -64,6 +65,10 @@ def main() -> None:
         "--data", default="", help="ISIC 2018. Without it, generated images give timings only."
     )
     parser.add_argument("--jobs", default="", help="a comma list; all by default")
+    parser.add_argument("--rounds", type=int, default=3, help="each has another seed")
+    parser.add_argument(
+        "--validation", action="store_true", help="--data is MILK10k, and its validation classes are tested"
+    )
     parser.add_argument("--json", action="store_true", help="print one object from each job to its ratio")
     parser.add_argument(
         "--tiny", action="store_true", help="only check that the jobs run; the figures mean nothing"
@@ -71,15 +76,7 @@ def main() -> None:
     parser.add_argument("--environment", type=Path, default=user_cache_path("metaderm-peers"))
     arguments = parser.parse_args()
     python = build_environment(arguments.environment.absolute())
-    command = [
-        python,
-        "-m",
-        "benchmarks.speed.peers.main",
-        arguments.data,
-        arguments.jobs,
-        "json" * arguments.json,
-    ]
-    command.append("tiny" * arguments.tiny)
+    command = [python, "-m", "benchmarks.speed.peers.main", json.dumps(vars(arguments), default=str)]
     sys.exit(subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode)
 
 

@@ -17,6 +17,7 @@ from metaderm.learners.protonet import Episodic
 from metaderm.learners.reptile import ReptileTraining
 from metaderm.training.batches import Batches, training_set
 from metaderm.training.loop import train
+from metaderm.training.network import Network
 
 TOLERANCE = 1e-4
 
@@ -26,8 +27,8 @@ def protonet_update(network, recipe, batches):
     embeddings, cut = network(images), recipe.train_ways * recipe.train_shots
     logits = recipe.train_sharpness * prototype_logits(embeddings[:cut], labels[:cut], embeddings[cut:])
     return [
-        -recipe.lr * own
-        for own in torch.autograd.grad(F.cross_entropy(logits, labels[cut:]), list(network.parameters()))
+        -recipe.lr * gradient
+        for gradient in torch.autograd.grad(F.cross_entropy(logits, labels[cut:]), list(network.parameters()))
     ]
 
 
@@ -51,7 +52,8 @@ def _gap(dataset, recipe, peer_update, seed):
     """The distance between the two updates, over the length of the peer's."""
     labels = dataset.table["label"].factorize()[0]
     data = training_set(dataset.pixels(32), labels, np.arange(len(labels)), Compute())
-    start = recipe.network(new_encoder(resolve_method("protonet-paper"), seed), data.classes).train()
+    encoder = resolve_method("protonet-paper").encoder(seed)
+    start = recipe.equip(Network(encoder), len(encoder.probe()), data.classes).train()
     ours = copy.deepcopy(start)
     train(ours, recipe, data, 0, Compute())
     theirs = peer_update(start, recipe, Batches(data, recipe.augmentation, np.random.default_rng([0, 0, 0])))

@@ -5,23 +5,37 @@ import json
 import os
 import sys
 import tempfile
-import time
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.speed.peers import agreement
-from benchmarks.speed.peers.jobs import JOBS, Work
+from benchmarks.speed.peers import agreement, learning, reading
+from benchmarks.speed.peers.work import Work
 from metaderm import load_dataset
 from metaderm.data.catalog import default_folder
 from metaderm.progress import note
 from metaderm.reports.tables import aligned
+from metaderm.runs.bench import LEARNERS
+from metaderm.runs.executors.allocator import keep_freed_memory
 
-ROUNDS = 3
+JOBS = {
+    "step-standard": partial(learning.step, "standard", 40),
+    "step-paper": partial(learning.step, "paper", 2),
+    "adapt": partial(learning.testing, "finetune", 16),
+    "protonet": partial(learning.testing, "protonet", 600),
+    "score": reading.score,
+    "decode 600x450": partial(reading.decode, 600, 450, 1500),
+    "decode 1640x1130": partial(reading.decode, 1640, 1130, 300),
+    "pretrained": partial(reading.pretrained, 64),
+    "bench": learning.bench,
+    **{f"to-accuracy {name}": partial(learning.to_accuracy, name) for name in LEARNERS},
+}
 ISIC_COUNTS = {"nv": 6705, "mel": 1113, "bkl": 1099, "bcc": 514, "akiec": 327, "vasc": 142, "df": 115}
 
 
@@ -44,50 +58,59 @@ def matrix_peak() -> float:
 
 
 def measure(sides, rounds):
-    """Each side's median seconds, and its mean accuracies."""
-    seconds, scores = [[], []], [[], []]
-    for _ in range(rounds):
+    """Each side's median seconds [2], and its mean accuracies [2, any] in percent."""
+    outcomes = [[], []]
+    for seed in range(rounds):
         for side, run in enumerate((sides.ours, sides.theirs)):
-            started = time.perf_counter()
-            scores[side].append(run() or [])
-            seconds[side].append(time.perf_counter() - started)
-            note(f"{('ours', 'peer')[side]}: {seconds[side][-1]:.2f} s {np.round(scores[side][-1], 3)}")
-    return np.median(seconds, axis=1), [
-        " ".join(f"{100 * score:.1f}" for score in np.mean(own, 0)) for own in scores
-    ]
+            outcomes[side].append(outcome := run(seed))
+            note(f"{('ours', 'peer')[side]}: {outcome.seconds:.2f} s {np.round(outcome.accuracies, 3)}")
+    seconds = np.median([[outcome.seconds for outcome in side] for side in outcomes], 1)
+    return seconds, 100 * np.mean([[outcome.accuracies for outcome in side] for side in outcomes], 1)
 
 
-def run(data: str, wanted: str, tiny: bool, scratch: Path) -> tuple[dict[str, float], str]:
-    chosen = [name for name in JOBS if not wanted or name.split()[0] in wanted.split(",")]
+def run(options, scratch: Path) -> tuple[dict[str, float], str]:
+    wanted = set(options.jobs.split(","))
+    chosen = [name for name in JOBS if not options.jobs or wanted & {name, name.split()[0]}]
     if not chosen:
         raise SystemExit(f"--jobs takes: {', '.join(dict.fromkeys(name.split()[0] for name in JOBS))}")
-    folder = Path(data) if data else default_folder("isic2018")
-    if not data and (tiny or not folder.exists()):
-        folder = stand_in(scratch / "stand-in", 25 if tiny else 10_000)
+    source, split = ("milk10k", "validation") if options.validation else ("isic2018", "test")
+    folder = Path(options.data) if options.data else default_folder(source)
+    if not (options.data or options.validation) and (options.tiny or not folder.exists()):
+        folder = stand_in(scratch / "stand-in", 25 if options.tiny else 10_000)
     torch.manual_seed(0)
     gaps = ", ".join(f"{name} {gap:.0e}" for name, gap in agreement.check().items())
     note(f"Gaps to the peers: {gaps}. A metaderm dataset works inside MetaDataset.")
-    dataset, peak, ratios = load_dataset("isic2018", folder), matrix_peak(), {}
-    rows = [["job", "ours, s", "peer, s", "ratio", "share of peak", "our accuracy", "the peer's"]]
-    for name in chosen:
-        sides = JOBS[name](Work(dataset, str(folder), tiny))
-        (ours, theirs), scores = measure(sides, 1 if tiny else ROUNDS)
-        job = name.split()[0]
-        ratios[job] = min(round(theirs / ours, 2), ratios.get(job, np.inf))  # decode: the worse of its sizes
-        share = f"{sides.flops / ours / peak:.0%}" if sides.flops else ""
-        rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", share, *scores])
-        note("  ".join(rows[-1]))
-    return (
-        ratios,
-        f"{aligned(rows)}\nMatrix-product peak: {peak / 1e9:.0f} GFLOP/s on {torch.get_num_threads()} cores",
+    work, peak, figures = (
+        Work(load_dataset(source, folder), str(folder), split, options.tiny),
+        matrix_peak(),
+        {},
     )
+    rows = [["job", "ours, s", "peer, s", "ratio", "share of peak", "our accuracy", "the peer's", ""]]
+    for name in chosen:
+        sides, job, verdict = JOBS[name](work), name.split()[0], ""
+        (ours, theirs), scores = measure(sides, 1 if options.tiny else options.rounds)
+        figures[job] = min(round(theirs / ours, 2), figures.get(job, np.inf))  # the worst of a job's rows
+        if job == "to-accuracy":
+            shortfall = round(max(0.0, scores[1].mean() - scores[0].mean()), 2)
+            figures[f"{job} shortfall"] = max(shortfall, figures.get(f"{job} shortfall", 0.0))
+            verdict = f"not reached, by {shortfall} points" if shortfall else "reached"
+        share = f"{sides.flops / ours / peak:.0%}" if sides.flops else ""
+        accuracies = (" ".join(f"{score:.1f}" for score in side) for side in scores)
+        rows.append(
+            [name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", share, *accuracies, verdict]
+        )
+        note("  ".join(rows[-1]))
+    cores = torch.get_num_threads()
+    return figures, f"{aligned(rows)}\nMatrix-product peak: {peak / 1e9:.0f} GFLOP/s on {cores} cores"
 
 
 if __name__ == "__main__":
+    options = SimpleNamespace(**json.loads(sys.argv[1]))
     warnings.filterwarnings("ignore", "indexing with dtype torch.uint8")
+    keep_freed_memory()  # as the command line does; here it serves both sides
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         os.environ["METADERM_CACHE"] = scratch
-        ratios, table = run(sys.argv[1], sys.argv[2], bool(sys.argv[4]), Path(scratch))
-    print(table, file=sys.stderr if sys.argv[3] else sys.stdout)
-    if sys.argv[3]:
-        print(json.dumps(ratios))
+        figures, table = run(options, Path(scratch))
+    print(table, file=sys.stderr if options.json else sys.stdout)
+    if options.json:
+        print(json.dumps(figures))
