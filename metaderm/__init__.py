@@ -10,6 +10,7 @@ _HOMES = {
     "MetadermError": "errors",
     "Sampling": "episodes.sampler",
     "sample_episodes": "episodes.sampler",
+    "episode_tensors": "training.episode_tensors",
     "Backbone": "backbones.base",
     "Learner": "learners.base",
     "ModuleLearner": "learners.with_module",

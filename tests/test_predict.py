@@ -12,6 +12,8 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from sklearn.base import clone
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
 from metaderm.models.checklist.seven_point import CRITERIA
@@ -237,3 +239,18 @@ def test_pixels_fit_and_embed_as_their_files_do(run, files):
     assert classifier.embed(pixels[:, :, :9]).shape == embeddings.shape
     with pytest.raises(MetadermError, match="must be uint8"):
         classifier.embed(pixels / 255)
+
+
+def test_scikit_learn_can_clone_and_cross_validate_a_classifier(run, files):
+    run()
+    chosen = files[files.label.isin(["c1", "c5"])]
+    images, labels = np.array(chosen.file, str), np.array(chosen.label, str)
+    classifier = Classifier("runs", learner="protonet").fit(images, labels)
+    copy = clone(classifier)
+    assert copy.get_params() == classifier.get_params() and copy.classes == []
+    expected = [
+        np.mean(np.array(copy.fit(images[train], labels[train]).predict(images[test])) == labels[test])
+        for train, test in StratifiedKFold(2).split(images, labels)
+    ]
+    assert list(cross_val_score(classifier, images, labels, cv=2)) == expected
+    assert classifier.set_params(learner="color").size == 64

@@ -16,6 +16,9 @@ _HOMES = {
     "fomaml": "Fomaml",
     "mixture": "Mixture",
     "bdcspn": "Bdcspn",
+    "feat": "Feat",
+    "relation": "Relation",
+    "frn": "Frn",
 }
 LEARNERS = {name: f"metaderm.learners.{name}:{kind}" for name, kind in _HOMES.items()}
 FIXED_FLOORS = ("color", "clinic")  # the same in every table
