@@ -17,7 +17,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "learner", ["reptile", "protonet", "finetune", "fomaml", "mixture", "logistic", "lda"]
+    "learner",
+    ["reptile", "protonet", "finetune", "fomaml", "mixture", "logistic", "lda", "feat", "relation", "frn"],
 )
 def test_every_setting_is_documented(learner):
     text, method = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), resolve_method(learner)

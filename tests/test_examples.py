@@ -18,7 +18,7 @@ from metaderm.cli.main import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_steps": 1, "inner_steps": 1}
-AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "train_shots": 4}
+AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "module_steps": 2, "train_shots": 4}
 # These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
 ELSEWHERE = re.compile(r"data fetch|--executor|--jobs|derm7pt|--preset paper")
 STEP = re.compile(
@@ -132,6 +132,15 @@ def follow(files, metaderm, monkeypatch):
 )
 def test_a_pages_examples_run(follow, page):
     follow(page.read_text("utf-8"))
+
+
+def test_the_example_of_a_trained_module_is_short_and_ends_in_a_table(follow):
+    steps = STEP.finditer((ROOT / "docs/extending.md").read_text("utf-8"))
+    (example,) = [step for step in steps if "ModuleLearner" in (step["code"] or "")]
+    assert example["code"].count("\n") < 50 and not re.search(r"(from|import) metaderm\.", example["code"])
+    follow(example[0])
+    table = " ".join(Path("weightnet.tex").read_text("utf-8").split())
+    assert "WeightNet (ours)" in table and "chosen among 2 settings" in table
 
 
 @pytest.mark.parametrize(

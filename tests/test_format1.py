@@ -3,12 +3,17 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from metaderm import Classifier, MetadermError, bench, read_record, read_study, reproduce_record
-from tests.format1.write_folder import DATA
+from metaderm.compute import Compute
+from metaderm.learners.solve import solve
+from metaderm.scoring.predictions import prediction_table
+from metaderm.store.layout import predictions_path
 from metaderm.store.weights import load_weights
 from tests.format1.write import FOLDER, RUNS, fitted, queries, write_images
+from tests.format1.write_folder import DATA
 
 EXPECTED = json.loads((FOLDER / "probabilities.json").read_text())
 

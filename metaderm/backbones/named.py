@@ -27,11 +27,11 @@ class NamedBackbone:
 
     def encoder(self, seed: int = 0, to_be_loaded: bool = False) -> Encoder:
         """A new encoder on the CPU. One whose weights are `to_be_loaded` does not fetch pretrained ones."""
-        backbone = self.backbone
+        backbone, key = self.backbone, self.network_key
         with seeded(0 if backbone.frozen else seed):
             try:
                 network = backbone.skeleton() if to_be_loaded and not backbone.frozen else backbone.network()
-                encoder = Encoder(backbone, network, self.network_key)
+                encoder = Encoder(backbone, network, key)
                 if backbone.reads_pixels:
                     encoder.probe()
             except (RuntimeError, AssertionError) as error:

@@ -46,6 +46,12 @@ def method_notes(records: Sequence[Record]) -> list[str]:
                 f"{and_list(additions)}. "
                 f"For the method as published, run {and_list([AS_PUBLISHED[name] for name in names])}."
             )
+    selected = [(r.name or r.learner, r.selection) for r in records if r.selection]
+    notes += dict.fromkeys(
+        f"{name} ({selection.chosen}) was chosen among {len(selection.scores)} settings by {selection.rule} "
+        "on validation classes."
+        for name, selection in selected
+    )
     if any(record.learner == UNTRAINED and record.is_floor for record in records):
         notes.append("untrained is the same network, readout and whitening with initial weights.")
     return notes

@@ -51,7 +51,9 @@ class FeatTraining(ModuleTraining):
         points, order = torch.cat([task.support[0], task.query[0]]), labels.argsort(stable=True)
         classes = module.attend(points[order].unflatten(0, (task.ways, -1)))
         scores = network.sharpness * module.closeness(classes.flatten(0, 1), classes.mean(1))
-        return super().task_loss(network, task, targets) + self.balance * F.cross_entropy(scores, labels[order])
+        return super().task_loss(network, task, targets) + self.balance * F.cross_entropy(
+            scores, labels[order]
+        )
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ class RelationModule(nn.Module):
         return self.output(self.hidden(pairs).relu())[..., 0]
 
     def forward(self, task: Task) -> Tensor:
-        return torch.stack([self.relate(means[:, None], task.query) for means in task.prototypes.unbind(1)], -1)
+        return torch.stack(
+            [self.relate(means[:, None], task.query) for means in task.prototypes.unbind(1)], -1
+        )
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class RelationTraining(ModuleTraining):
     name: ClassVar[str] = "relation"
 
     def task_loss(self, network: FewShotModel, task: Task, targets: Tensor) -> Tensor:
-        """The paper's: each relation score is regressed to 1 for the query's class, and to 0 for the others."""
+        """The paper's: each score is regressed to 1 for the query's class, and to 0 for the others."""
         errors = network.logits(task)[0].sigmoid() - F.one_hot(targets, task.ways)
         return errors.square().sum(1).mean()
 

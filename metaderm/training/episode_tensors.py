@@ -32,7 +32,7 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EpisodeTensors(torch.utils.data.Dataset):
-    """A torch dataset of `Episode`s. Their numbers of queries can differ, so load it with `batch_size=None`."""
+    """A torch dataset of `Episode`s. They can differ in length, so load it with `batch_size=None`."""
 
     dataset: Dataset
     episodes: Episodes
@@ -74,7 +74,10 @@ class EpisodeTensors(torch.utils.data.Dataset):
             probabilities: [queries, ways] for each episode, in order.
             path: A CSV file.
         """
-        episodes, given = self.episodes, [torch.as_tensor(each).detach().cpu().double() for each in probabilities]
+        episodes, given = (
+            self.episodes,
+            [torch.as_tensor(each).detach().cpu().double() for each in probabilities],
+        )
         real = episodes.query >= 0
         if [tuple(each.shape) for each in given] != [(count, episodes.ways) for count in real.sum(1)]:
             raise MetadermError(f"Give probabilities [queries, ways] for each of the {len(self):,} episodes.")
@@ -118,7 +121,9 @@ def episode_tensors(
     # To the sampler, the classes to draw from are the tail.
     head = replace(head, head=(), tail=head.head, validation=())
     usual = replace(sampling, protocol="strict" if sampling.protocol == "strict" else "imagewise")
-    drawn = sample_episodes(head, replace(training or usual, split="test", with_head=False), training_episodes)
+    drawn = sample_episodes(
+        head, replace(training or usual, split="test", with_head=False), training_episodes
+    )
     numbers = np.flatnonzero(suite.fold == fold)
     held_out = EpisodeTensors(dataset, suite[numbers], numbers, size)
     return EpisodeTensors(head, drawn, np.arange(len(drawn)), size), held_out

@@ -18,7 +18,7 @@ import metaderm
 
 FOLDER = Path(__file__).absolute().parent
 TINY = {"size": 16, "filters": [2], "steps": 2}
-DATA = {"copies": "ignore", "tail": "d,e", "where": "label!=x"}
+DATA = {"copies": "ignore", "tail": "d,e", "where": "label=a|b|c|d|e"}
 SUITE = "episodes --dataset custom --data images --copies ignore --tail d,e --shots 2 --episodes 3"
 
 

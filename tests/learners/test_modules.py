@@ -37,7 +37,9 @@ def trained_looking(module):
 
 @pytest.fixture
 def task():
-    support, query = F.normalize(torch.randn(2, 11, 8, generator=torch.manual_seed(0)), dim=-1).split([6, 5], 1)
+    support, query = F.normalize(torch.randn(2, 11, 8, generator=torch.manual_seed(0)), dim=-1).split(
+        [6, 5], 1
+    )
     return Task(support, LABELS, query, 3)
 
 
@@ -77,11 +79,11 @@ def test_frn_is_ridge_regression_in_both_of_its_forms(task):
     """Class 1 has fewer positions than channels, and class 0 more."""
     ours, maps = trained_looking(Reconstruction(6, 2)), torch.randn(2, 11, 6, 2, 2)
     logits = ours(Task(task.support, LABELS, task.query, 3, extras={"maps": maps.split([6, 5], 1)}))
-    positions = (maps / math.sqrt(1 + 1e-5) * ours.norm.weight[:, None, None] + ours.norm.bias[:, None, None])
+    positions = maps / math.sqrt(1 + 1e-5) * ours.norm.weight[:, None, None] + ours.norm.bias[:, None, None]
     positions = positions.flatten(3).mT.double().numpy() / math.sqrt(6)
     ridge, gain, scale = (math.exp(value) for value in (ours.log_ridge, ours.log_gain, ours.log_scale))
     for episode, way, query in np.ndindex(2, 3, 5):
-        pool, rows = positions[episode, :6][LABELS == way].reshape(-1, 6), positions[episode, 6 + query]
+        pool, rows = positions[episode, :6][way == LABELS].reshape(-1, 6), positions[episode, 6 + query]
         fitted = Ridge(len(pool) / 6 * ridge, fit_intercept=False).fit(pool.T, rows.T).predict(pool.T).T
         expected = -scale * ((rows - gain * fitted) ** 2).sum(1).mean()
         assert float(logits[episode, query, way]) == pytest.approx(expected, rel=1e-3)
@@ -98,7 +100,9 @@ def test_predict_uses_the_trained_module_as_bench_does(run, stripes, frozen, lea
     for row in episodes[:1].rows:
         Image.fromarray(dataset.pixels(16)[row]).save(f"all/{row}.png")
     support, query = episodes.support[0].ravel(), episodes.query[0][episodes.query[0] >= 0]
-    classifier = Classifier(record).fit([f"all/{row}.png" for row in support], dataset.table["label"][support])
+    classifier = Classifier(record).fit(
+        [f"all/{row}.png" for row in support], dataset.table["label"][support]
+    )
     classifier.save("saved.safetensors")
     saved = pd.read_csv(next(Path("runs/predictions").glob(f"*-{learner}-*")), dtype={"image": str})
     expected = saved.query("episode == 0").pivot(index="image", columns="class", values="probability")
@@ -130,7 +134,9 @@ def test_a_module_learns_on_stored_embeddings_what_holds_for_the_tail(run, strip
     embedding += rng.normal(size=(98, 10)) * ([0.1] * 2 + [2] * 8)
     np.savez("table.npz", image=dataset.table["image"].to_numpy(str), embedding=embedding)
     before, after = (
-        run(dataset, Weighed, "table:table.npz", {"features": "raw", "module_lr": 0.05, "module_steps": steps})[0]
+        run(
+            dataset, Weighed, "table:table.npz", {"features": "raw", "module_lr": 0.05, "module_steps": steps}
+        )[0]
         for steps in (0, 100)
     )
     assert before.accuracy < 0.75 and after.accuracy > 0.95
@@ -174,7 +180,9 @@ def test_a_users_recipe_tunes_a_pretrained_network_at_our_rate():
     assert resolve_method(WithMine, "plain").settings["lr"] == 3e-3
 
 
-@pytest.mark.parametrize(("needs", "message"), [(("map",), "Did you mean 'maps'"), ("maps", "must be a tuple")])
+@pytest.mark.parametrize(
+    ("needs", "message"), [(("map",), "Did you mean 'maps'"), ("maps", "must be a tuple")]
+)
 def test_an_unknown_need_is_an_error(needs, message):
     with pytest.raises(MetadermError, match=message):
         resolve_method(type("Needy", (Learner,), {"needs": needs}))

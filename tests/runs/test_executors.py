@@ -1,6 +1,8 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from metaderm.runs.sweep import JobsFailed
 
@@ -35,3 +37,30 @@ def test_other_processes_give_the_local_records_and_survive_a_killed_job(run, wh
         if file.suffix in (".log", ".err")
     )
     assert logs.count("Training plain (supervised) on") <= 1
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    """The arrays that would go to submitit, which here ends every job at once without a result."""
+    submitit, arrays = pytest.importorskip("submitit"), []
+    ended = SimpleNamespace(done=lambda: True, paths=SimpleNamespace(stderr=Path("log")))
+    monkeypatch.setattr(
+        submitit.AutoExecutor, "map_array", lambda _, __, jobs: arrays.append(jobs) or [ended] * len(jobs)
+    )
+    return arrays
+
+
+def test_no_array_is_larger_than_slurm_allows(run, submitted, monkeypatch):
+    monkeypatch.setattr("metaderm.runs.executors.cluster.MAX_ARRAY", 2)
+    with pytest.raises(JobsFailed, match="5 jobs failed"):
+        run(learner="protonet,lda,logistic", executor="submitit-local")
+    assert list(map(len, submitted)) == [2, 2, 1]
+
+
+@pytest.mark.parametrize(("gpus", "device"), [(0, "cpu"), (1, "cuda")])
+def test_a_job_plans_only_for_a_gpu_that_it_asks_for(run, submitted, monkeypatch, gpus, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(JobsFailed):
+        run(executor="submitit-local", device="auto", gpus=gpus)
+    assert {job.device for job in submitted[0]} == {device}

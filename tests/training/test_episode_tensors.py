@@ -27,7 +27,9 @@ def test_training_episodes_hold_nothing_of_the_tail_or_the_held_out_groups(strip
     table = dataset.table.copy()
     table.loc[table["label"].eq("c0").idxmax(), "group"] = table["group"][table["label"].eq("c1").idxmax()]
     dataset = replace(dataset, table=table)
-    train, held_out = episode_tensors(dataset, sampling, episodes=20, training_episodes=60, size=16, fold=fold)
+    train, held_out = episode_tensors(
+        dataset, sampling, episodes=20, training_episodes=60, size=16, fold=fold
+    )
     seen, tested = set(), set()
     for episodes, rows in ((train, seen), (held_out, tested)):
         for episode in episodes:
@@ -44,7 +46,9 @@ def test_a_loop_of_ones_own_scores_what_bench_does(stripes):
     _, test = episode_tensors(dataset, Sampling(shots=2), episodes=8)
     probabilities = []
     for episode in torch.utils.data.DataLoader(pickle.loads(pickle.dumps(test)), batch_size=None):
-        support, query = (images[..., 24:-24, 24:-24].mean((2, 3)) for images in (episode.support, episode.query))
+        support, query = (
+            images[..., 24:-24, 24:-24].mean((2, 3)) for images in (episode.support, episode.query)
+        )
         means = torch.stack([support[episode.support_labels == way].mean(0) for way in range(2)])
         probabilities.append((-1000 * torch.cdist(query.double(), means.double())).softmax(1))
     test.write_predictions(probabilities, "mine.csv")
