@@ -62,7 +62,15 @@ def find_duplicates(
     size: int = SIZE,
     device: str = "auto",
 ) -> Duplicates:
-    """Join the dataset's groups further. `features` [N, D] stand in for the pretrained backbone's."""
+    """Join the dataset's groups further.
+
+    Args:
+        dataset: From `load_dataset`.
+        features: Embeddings [N, D] that stand in for the pretrained backbone's.
+        backbone: The pretrained network that compares the images.
+        size: The side of the images that it gets.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
     if not 2 <= len(dataset) <= MAX_IMAGES:
         raise MetadermError(
             f"The search for duplicates takes 2 to {MAX_IMAGES:,} images, not {len(dataset):,}."

@@ -42,7 +42,13 @@ class DataCheck:
 
 
 def check_dataset(name: str, data: str | Path | None = None, **options: Any) -> DataCheck:
-    """Load a dataset as `load_dataset` does, but list its problems instead of stopping at them."""
+    """Load a dataset as `load_dataset` does, but list its problems instead of stopping at them.
+
+    Args:
+        name: The dataset's.
+        data: Its folder or table.
+        options: Fields of `DataOptions`.
+    """
     chosen = data_options(**options)
     assembly = inspect_dataset(name, data, chosen)
     dataset, table = assembly.dataset, assembly.dataset.table

@@ -72,7 +72,7 @@ def test_scores_and_the_rule_agree_with_scikit_learn(cases):
     subject = open_subject("out", cases)
     model, rows = subject.model, subject.test_rows
     details, table = model.details(model.read_rows(cases, rows)), cases.table.iloc[rows]
-    said = pd.DataFrame([{t: max(p, key=p.get) for t, p in own.probabilities.items()} for own in details])
+    said = pd.DataFrame([{t: max(p, key=p.get) for t, p in own.tasks.items()} for own in details])
     score = np.array([own.score for own in details])
     major = said[["pigment_network", "blue_whitish_veil", "vascular_structures"]]
     scoring = ["atypical", "present", "irregular"]
@@ -128,11 +128,11 @@ def test_it_learns_each_task_with_labels_missing_and_serves_the_audits():
     assert min(study.values[f"{name} recall"].value for name in ("diagnosis", "site")) > 0.9
     subject = open_subject("out", dataset)
     model, rows = subject.model, subject.test_rows
-    assert model.tasks[1].classes == ["arm", "leg"]
+    assert model.columns[1].classes == ["arm", "leg"]
     assert f"site {(site[subject.train_rows] == 'Unknown').sum()}." in study.notes[1]
     images = torch.as_tensor(dataset.pixels(16, rows)[:]).permute(0, 3, 1, 2) / 255
     with torch.no_grad():
-        whole = model.head(model.encoder.layers(images)[-1].mean((2, 3))).softmax(1)
+        whole = model(images).softmax(1)
     np.testing.assert_allclose(whole.ravel(), subject.predictions["probability"], atol=1e-5)
     # Held-out images and labels take no part in training.
     others = with_columns(dataset, site=np.where(np.isin(np.arange(160), rows), "arm", site))

@@ -37,7 +37,7 @@ def test_grouped_columns_equal_a_loop_over_tasks_in_logits_and_gradients(at_a_ti
     network, images = gated_network(CLASSES, 64, dropout=0).double(), torch.rand(4, 3, 64, 64).double()
     for reading in network.encoder.network.readings:
         torch.nn.init.normal_(reading.gate)
-    padded = network(images)
+    padded = network.classifier(network.encoder.layers(images)[-1].mean((2, 3)))  # the readout is in float32
     ours = torch.cat([padded[:, task, :count] for task, count in enumerate(CLASSES)], 1)
     theirs = torch.cat(as_in_the_paper(network, images), 1)
     torch.testing.assert_close(ours, theirs)
