@@ -33,7 +33,7 @@ def _best_only(boards: Sequence[Board]) -> list[str]:
 
 
 def shots_chart(boards: Sequence[Board], styles: Styles) -> NotedChart:
-    lines = [
+    lines: list[Series] = [
         styles.series(
             shown, {float(b.first.shots): entry.accuracy for b in boards if (entry := b.find(shown.label))}
         )
@@ -89,7 +89,7 @@ def _matrices(entry: Entry) -> list[NotedHeatMap]:
         return []
     counts, about = np.array(record.confusion), f"{entry.short}, {record.shots}-shot"
     met = np.isfinite(np.array(record.pair_accuracy, float)) | np.eye(len(names), dtype=bool)
-    shares = np.where(met, counts / counts.sum(1, keepdims=True), None).tolist()  # type: ignore[call-overload]
+    shares = np.ma.masked_array(counts / counts.sum(1, keepdims=True), ~met).tolist()
     unmet = [NEVER_MET] * (not met.all())
     confusion = NotedHeatMap(
         title=f"Confusion: {about}", row_label="true", column_label="predicted", rows=names, columns=names,

@@ -10,7 +10,7 @@ import numpy as np
 
 from metaderm.leaderboard.boards import Board, Entry, copy_of, how_copies_differ
 from metaderm.leaderboard.collect import grouped
-from metaderm.results.benchmark import Benchmark, BenchmarkTask, tasks_text
+from metaderm.results.benchmark import Benchmark, BenchmarkTask, drawn_as, tasks_text
 from metaderm.results.exhibits import Value
 from metaderm.results.record import Record
 from metaderm.scoring.intervals import Uncertainty
@@ -129,7 +129,7 @@ def _shared_tasks(methods: Sequence[Method]) -> frozenset[BenchmarkTask]:
 
 def _comparable(boards: Sequence[Board]) -> list[Board]:
     """Without a benchmark: the boards that differ from the first only in dataset, ways and shots."""
-    families = grouped(boards, lambda b: replace(b.first.sampling, ways=2, shots=1, queries=b.first.queries))
+    families = grouped(boards, lambda board: replace(drawn_as(board.first), ways=2, shots=1))
     return next(iter(families.values()))
 
 

@@ -11,6 +11,7 @@ from metaderm.leaderboard.figures import class_figures, method_figures
 from metaderm.leaderboard.findings import lowest_accuracy, ranking_findings
 from metaderm.leaderboard.labels import without_tags
 from metaderm.leaderboard.leaderboard import RANKS, Leaderboard
+from metaderm.leaderboard.narrow import for_narrow_screens, with_columns
 from metaderm.leaderboard.overall import Overall
 from metaderm.leaderboard.overall_table import overall_table
 from metaderm.leaderboard.paper import dataset_title
@@ -63,11 +64,8 @@ def _ranking(leaderboard: Leaderboard, board: Board) -> Table:
         dict.fromkeys([*(name for name in LEADING_COLUMNS if name in table.columns), *table.columns])
     )
     names.remove("episodes")
-    rows = [
-        row if isinstance(row, str) else [row[table.columns.index(n)] for n in names] for row in table.rows
-    ]
     title = f"{board.first.shots}-shot, {counted(board.entries[0].episodes, 'episode')}"
-    return table.model_copy(update={"title": title, "columns": names, "rows": rows})
+    return with_columns(table, names).model_copy(update={"title": title})
 
 
 def _few_shot(leaderboard: Leaderboard, boards: Sequence[Board], styles: Styles) -> Part:
@@ -104,20 +102,25 @@ def _few_shot(leaderboard: Leaderboard, boards: Sequence[Board], styles: Styles)
     return Part(name, link, Section(title=title, exhibits=summary(shown)), (first.dataset,), folded=folded)
 
 
+def _narrow(exhibits: Sequence[Exhibit]) -> list[Exhibit]:
+    return [for_narrow_screens(exhibit) for exhibit in exhibits]
+
+
 def _study(seeds: Sequence[Study], marks: str) -> Part:
     first, title = seeds[0], without_tags(seeds[0].title)
     link = _SAID_BY_THE_GROUP.sub("", title) + marks
     commands = {"Made with" if len(seeds) == 1 else f"Seed {study.seed}": study.command for study in seeds}
     commands |= {"MODEL is from": first.made_with} if first.made_with else {}
-    section, folded = Section(title=title + marks, exhibits=first.exhibits, notes=first.notes), []
+    section, folded = Section(title=title + marks, exhibits=_narrow(first.exhibits), notes=first.notes), []
     if len(seeds) > 1:
         numbers = and_list([str(study.seed) for study in seeds])
         note = (
             f"Figures and the ends of their intervals are means over seeds {numbers}, and sd is their spread."
         )
-        section = Section(title=title + marks, exhibits=[*mean_tables(seeds)], notes=[note])
+        section = Section(title=title + marks, exhibits=_narrow(mean_tables(seeds)), notes=[note])
         folded = [
-            Section(title=f"Seed {s.seed}, with charts", exhibits=s.exhibits, notes=s.notes) for s in seeds
+            Section(title=f"Seed {s.seed}, with charts", exhibits=_narrow(s.exhibits), notes=s.notes)
+            for s in seeds
         ]
     group, datasets = STUDY_GROUPS.get(first.kind, first.kind.capitalize()), tuple(first.dataset.split("+"))
     return Part(group, link, section, datasets, lowest_accuracy(first) * (len(seeds) == 1), folded, commands)

@@ -74,7 +74,7 @@ def _draw_row(panels: Sequence[Axes], overlay: Overlay, pixels: np.ndarray, shap
 
 def sheet(overlays: Sequence[Overlay]) -> Figure:
     """Each image in its own proportions, beside its maps."""
-    photographs, across = [photograph(own) for own in overlays], 1 + (len(overlays) > ROWS)
+    photographs, across = [photograph(overlay) for overlay in overlays], 1 + (len(overlays) > ROWS)
     rows, panels = -(-len(overlays) // across), 1 + len(METHODS)
     height = PANEL_INCHES * min(max(shape for _, shape in photographs), 1.5)
     figure = Figure(figsize=(PANEL_INCHES * panels * across, (height + TITLE_INCHES) * rows))
@@ -83,8 +83,8 @@ def sheet(overlays: Sequence[Overlay]) -> Figure:
     grid = figure.subplots(rows, panels * across, squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
-    for own, overlay, shown in zip(grid.reshape(-1, panels), overlays, photographs, strict=False):
-        _draw_row(list(own), overlay, *shown)
+    for row, overlay, shown in zip(grid.reshape(-1, panels), overlays, photographs, strict=False):
+        _draw_row(list(row), overlay, *shown)
     return figure
 
 
@@ -105,13 +105,13 @@ def save_pictures(explanation: Explanation, out: str | Path = "runs") -> list[Pa
     sheets = {folder / "saliency.png": overlays}
     if explanation.study is None:  # numbered, since files in different folders may share a name
         sheets = {
-            folder / f"{number:0{len(str(len(overlays)))}}-{_file_name(Path(own.image).stem)}.png": [own]
-            for number, own in enumerate(overlays, 1)
+            folder / f"{number:0{len(str(len(overlays)))}}-{_file_name(Path(one.image).stem)}.png": [one]
+            for number, one in enumerate(overlays, 1)
         }
     saved = []
     with progress("Drawing", len(sheets), unit="picture") as bar:
-        for path, own in sheets.items():
-            saved.append(_save_sheet(own, path))
+        for path, shown in sheets.items():
+            saved.append(_save_sheet(shown, path))
             bar.update()
     charts = {folder / f"tsne-{_file_name(by)}.png": chart for by, chart in explanation.charts.items()}
     return saved + [save_picture(chart, path, or_beside=True) for path, chart in charts.items()]

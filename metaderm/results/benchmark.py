@@ -27,6 +27,11 @@ class BenchmarkTask(NamedTuple):
         return cls(record.dataset, record.ways, record.shots)
 
 
+def drawn_as(record: Record) -> Sampling:
+    """The record's sampling, with the queries that its protocol chose spelled out."""
+    return replace(record.sampling, queries=record.queries if isinstance(record.queries, int) else "all")
+
+
 class Benchmark(Frozen):
     name: str
     version: int
@@ -57,7 +62,7 @@ class Benchmark(Frozen):
     def asks(self, record: Record) -> bool:
         """Whether the record's episodes are drawn as those of one of the tasks."""
         task = BenchmarkTask.of(record)
-        return task in self.tasks and replace(record.sampling, queries=record.queries) == self.sampling(task)
+        return task in self.tasks and drawn_as(record) == self.sampling(task)
 
     def objection(self, record: Record) -> str:
         """Why a record that it `asks` for does not count. Empty if it does."""

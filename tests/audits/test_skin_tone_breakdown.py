@@ -32,12 +32,12 @@ def test_a_bins_figures_agree_with_scikit_learn_and_thin_bins_get_none(judged):
     values, (table, _) = break_down(outcomes, Bins("site", names), 20)
     right = pd.Series(probabilities.argmax(1) == target)
     for name in ("big", "small"):
-        own = names == name
-        auc = roc_auc_score(target[own], probabilities[own], multi_class="ovr", average="weighted")
+        chosen = names == name
+        auc = roc_auc_score(target[chosen], probabilities[chosen], multi_class="ovr", average="weighted")
         assert values[f"auc/site/{name}"].value == pytest.approx(auc)
-        assert values[f"accuracy/site/{name}"].value == pytest.approx(right[own].mean())
-        expected = right[names != ""].groupby(target[names != ""]).mean()[target[own]].mean()
-        assert values[f"gap/site/{name}"].value == pytest.approx(right[own].mean() - expected)
+        assert values[f"accuracy/site/{name}"].value == pytest.approx(right[chosen].mean())
+        expected = right[names != ""].groupby(target[names != ""]).mean()[target[chosen]].mean()
+        assert values[f"gap/site/{name}"].value == pytest.approx(right[chosen].mean() - expected)
     assert table.rows[2] == ["thin", 19, 19, *["too few"] * 4] and table.rows[3][:3] == ["none", 11, 11]
     assert not any("thin" in name for name in values)
 
@@ -99,7 +99,9 @@ def test_a_few_shot_run_is_broken_down_from_its_saved_predictions(run, stripes):
     values = audit_skin_tone(dataset, model="runs", by="Site").values
     assert values["accuracy/site/arm"].value == pytest.approx(record.accuracy, abs=1e-4)
     assert values["auc/site/arm"].value == pytest.approx(record.auc, abs=1e-4)
-    titles = [own.title for own in audit_skin_tone(dataset, model="runs").exhibits if "AUC by" in own.title]
+    titles = [
+        shown.title for shown in audit_skin_tone(dataset, model="runs").exhibits if "AUC by" in shown.title
+    ]
     assert titles == ["Accuracy and AUC by fitzpatrick_scale", "Accuracy and AUC by estimated tone"]
 
 

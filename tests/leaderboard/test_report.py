@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from metaderm import format_leaderboard, make_leaderboard, read_study
+from metaderm.leaderboard.narrow import for_narrow_screens
 from metaderm.leaderboard.report import report_parts
 from metaderm.reports.html.glossary import Glossary
 from metaderm.reports.scales import colour_limits
-from metaderm.results.exhibits import HeatMap
+from metaderm.results.exhibits import HeatMap, Table, Value
 
 RESULTS = Path(__file__).parents[2] / "results"
 in_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -175,3 +176,10 @@ def test_everyday_words_and_class_codes_are_explained_only_where_they_are_terms(
     assert say("untrained, plain").count("<abbr") == 2 and "Dermatofibroma" in say("DF")
     assert say("the best of <plain> words") == "the best of &lt;plain&gt; words"
     assert Glossary(["custom"])("DF") == "DF"
+
+
+def test_a_studys_row_keeps_its_whole_name_beside_its_accuracy():
+    rows = [["a", 1, 40, Value(value=0.5)], ["a", 5, 40, Value(value=0.7)]]
+    table = for_narrow_screens(Table(title="", columns=["learner", "shots", "images", "accuracy"], rows=rows))
+    assert table.columns == ["learner, shots", "accuracy", "images"]
+    assert table.rows[1] == ["a, 5-shot", Value(value=0.7), 40]

@@ -36,8 +36,8 @@ def make_axis(values: np.ndarray, log: bool = False) -> Axis:
     values = values[np.isfinite(values) & ((values > 0) | (not log))]
     least, most = (values.min(), values.max()) if len(values) else (1, 1)
     if log:
-        low, high = math.ceil(math.log10(least)) - 1, math.log10(most) + MARGIN
-        return Axis(low, high, [10.0**power for power in range(low, math.floor(high) + 1)], True)
+        powers = range(math.ceil(math.log10(least)) - 1, math.floor(math.log10(most)) + 1)
+        return Axis(powers[0], math.log10(most) + MARGIN, [10.0**power for power in powers], True)
     span = most - least or max(abs(most), 1)
     low, high = least - MARGIN * span * bool(least or most <= 0), most + MARGIN * span
     unit = 10.0 ** math.floor(math.log10((high - low) / TICKS))
