@@ -77,7 +77,7 @@ def test_a_few_shot_run_is_tested_only_on_groups_that_it_never_saw(run, dataset,
     assert (case.known, case.anomalies.classes) == (dataset.head, dataset.tail)
     assert not groups(case.inliers) & groups(dataset.take(subject.episodes.folds[0].train))
 
-    probe, pixels = Probe(case.model, case.known, case.compute), case.inliers.pixels(16)[:]
+    probe, pixels = Probe(case.model, case.known), case.inliers.pixels(16)[:]
     clean, moved = probe.perturbed(pixels, "", 10, [1e-4])
     assert (confidence(moved.logits, 10) > confidence(clean.logits, 10)).all()
     torch.testing.assert_close(clean.logits, case.model(as_images(pixels)).detach())

@@ -83,7 +83,7 @@ def test_each_image_is_embedded_once_for_each_perturbation(run, stripes, monkeyp
     run(episodes=50)
     embedded, view = [], Encoder.view
     monkeypatch.setattr(
-        Encoder, "view", lambda self, images, *a: embedded.append(len(images)) or view(self, images, *a)
+        Encoder, "view", lambda self, images, **how: embedded.append(len(images)) or view(self, images, **how)
     )
     audit_robustness("runs", stripes(), perturbation="noise,contrast", settings={"noise": 1})
     assert 2 * 42 <= sum(embedded) <= 2 * 42 + 2  # and a grey image that tells the width
