@@ -18,7 +18,7 @@ class Study(Section, Result):
     """
 
     format: int = 2
-    kind: str  # the command's name: taxonomy, checklist, segmenter, skin-tone, robustness, ood or explain
+    kind: str  # the command's last word, such as taxonomy, breakdown, skin-tone or explain
     made_with: str = ""  # the command of the model that it examines
     seconds: float
     values: dict[str, Value]
