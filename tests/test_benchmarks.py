@@ -46,6 +46,10 @@ RUNS = [
         r"all three +[-+]\d",
     ),
     ("speed/generate_copies.py {data}/tables copies", "pad-ufes-20: 2 images"),
+    (
+        f"speed/gpu.py --device cpu --data {ARRAYS} --seconds 0 {TINY} --set filters=[2] --set adapt_steps=1",
+        r"(?s)finetune +\de.*adapt-paper +\d",
+    ),
     ("faults/kills.py --kills 1", "1 kills, all resumed"),
     (
         "speed/large_dataset.py --images 40 --classes 4",

@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone, Readout
 from metaderm.backbones.decorrelation import Decorrelation
 from metaderm.backbones.gconv import GroupConv
-from metaderm.backbones.readout import squared_deviations
 from metaderm.config.bounds import Share, Widths
-
-VECTOR_WIDTH = 8
 
 
 def halve(maps: Tensor) -> Tensor:
@@ -27,25 +23,8 @@ class FieldNorm(nn.BatchNorm2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         pixels = maps.permute(0, 2, 3, 1)
-        if self.num_features < VECTOR_WIDTH:
-            return self._by_channel(pixels.flatten(0, 2)).view(pixels.shape).permute(0, 3, 1, 2)
         fields = pixels.reshape(*pixels.shape[:2], -1, self.num_features).permute(0, 3, 1, 2)
         return super().forward(fields).permute(0, 2, 3, 1).reshape(pixels.shape).permute(0, 3, 1, 2)
-
-    def _by_channel(self, values: Tensor) -> Tensor:
-        """The same on [N, G * F]. Torch's kernel is several times slower when F fills no vector register."""
-        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
-        order, mean, variance = values.shape[1] // self.num_features, self.running_mean, self.running_var
-        if self.training:
-            values, count = values.float(), len(values) * order
-            mean = values.sum(0).view(order, -1).sum(0) / count
-            variance = squared_deviations(values, mean.repeat(order)).sum(0).view(order, -1).sum(0) / count
-            self.running_mean += self.momentum * (mean.detach() - self.running_mean)
-            self.running_var += self.momentum * (
-                variance.detach() * count / max(count - 1, 1) - self.running_var
-            )
-        scale = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul((self.bias - mean * scale).repeat(order), values, scale.repeat(order))
 
 
 class Block(nn.Module):

@@ -10,16 +10,6 @@ CENTRE_WIDTH = 0.4  # of the Gaussian window, in half sides
 LEAST_VARIANCE = 1e-5  # keeps a deviation's gradient finite
 
 
-def squared_deviations(values: Tensor, mean: Tensor) -> Tensor:
-    """The terms of a variance. Their sum's gradient by the mean is zero, so none is computed.
-
-    Args:
-        values: of any shape.
-        mean: their mean, in a shape that broadcasts to theirs.
-    """
-    return F.mse_loss(values, mean.detach().expand_as(values), reduction="none")
-
-
 @lru_cache(maxsize=64)
 @torch.inference_mode(False)
 def _windows(height: int, width: int, device: torch.device) -> Tensor:
@@ -38,7 +28,10 @@ def _means(maps: Tensor, order: int, windows: int = 1) -> Tensor:
 def _statistics(maps: Tensor, order: int) -> Tensor:
     """[B, 3, fields]: the means under both windows, and the deviation under the central one."""
     means = _means(maps, order, 2)
-    variances = _means(squared_deviations(maps, means[:, 0].repeat(1, order)[..., None, None]), order)
+    # The variance's gradient by the mean is zero. mse_loss keeps the layout only if the channels come last.
+    pixels, mean = maps.permute(0, 2, 3, 1), means[:, None, :1].detach().repeat(1, 1, 1, order)
+    squares = F.mse_loss(pixels, mean.expand_as(pixels), reduction="none")
+    variances = _means(squares.permute(0, 3, 1, 2), order)
     return torch.cat([means, (variances + LEAST_VARIANCE).sqrt()], 1)
 
 
