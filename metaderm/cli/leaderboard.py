@@ -91,7 +91,7 @@ def leaderboard(
     found = make_leaderboard(
         runs or usual, benchmark=benchmark, pivot=pivot, baseline=baseline, published=published or (),
         show_published=show_published, rename=names, order=order, caption=caption, label=label,
-        superseded=superseded,
+        superseded=superseded, encoding=reading.encoding,
         dataset=dataset, protocol=protocol, split=split, ways=ways, shots=shots, learner=learner,
         backbone=backbone, preset=preset, seed=seed,
     )  # fmt: skip

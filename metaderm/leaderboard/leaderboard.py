@@ -148,6 +148,7 @@ def make_leaderboard(
     pivot: bool = False,
     baseline: str | None = None,
     published: Iterable[str | Path] = (),
+    encoding: str | None = None,
     show_published: bool = False,
     superseded: bool = False,
     rename: Mapping[str, str] | None = None,
@@ -166,6 +167,7 @@ def make_leaderboard(
         pivot: Whether methods are rows, and datasets and shots are columns.
         baseline: The method from which paired differences are taken.
         published: Tables of more published figures.
+        encoding: That of those tables, if they are not UTF-8.
         show_published: Whether a pivot has published figures too. `published` implies it.
         superseded: Whether to keep results of earlier revisions.
         rename: Display names, by the methods that get them.
@@ -197,7 +199,7 @@ def make_leaderboard(
         omissions.append(f"Hidden as superseded by a later revision: {counted(hidden, 'record')}.")
     extra = [Path(path) for path in ([published] if isinstance(published, str | Path) else published)]
     return Leaderboard(
-        boards, studies, chosen, read_published(extra), show_published or bool(extra),
+        boards, studies, chosen, read_published(extra, encoding), show_published or bool(extra),
         label_meant(methods, baseline, "baseline") if baseline else None, pivot,
         Layout(places_by_label, caption, label), omissions,
     )  # fmt: skip

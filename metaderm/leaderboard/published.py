@@ -38,13 +38,13 @@ class Published:
         return alike and record.split == "test" and not record.with_head
 
 
-def read_published(paths: Iterable[Path] = ()) -> list[Published]:
-    """The provided figures, and those in these tables."""
-    return list(dict.fromkeys(figure for path in (PROVIDED, *paths) for figure in _read(path)))
+def read_published(paths: Iterable[Path] = (), encoding: str | None = None) -> list[Published]:
+    """The provided figures, and those in these tables, which are in UTF-8 or in `encoding`."""
+    return list(dict.fromkeys(figure for path in (PROVIDED, *paths) for figure in _read(path, encoding)))
 
 
-def _read(path: Path) -> list[Published]:
-    table = read_table(path, (*TEXTS, "ways", "shots", "accuracy"), ("auc",))
+def _read(path: Path, encoding: str | None) -> list[Published]:
+    table = read_table(path, (*TEXTS, "ways", "shots", "accuracy"), ("auc",), encoding=encoding)
     table = table.assign(auc=table.get("auc", ""))
     for name in TEXTS:
         refuse_rows(table, table[name] == "", path, f"{name} is empty")
