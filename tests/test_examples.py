@@ -76,9 +76,9 @@ def files(tmp_path_factory):
         columns={"image": "isic_id", "label": "diagnosis_full"}
     )
     for table in ("Metadata", "Supplement"):
-        milk.assign(lesion_id=milk.index, image_type="dermoscopic").to_csv(
-            root / f"DATA/milk10k/MILK10k_Training_{table}.csv"
-        )
+        milk.assign(
+            lesion_id=milk.index, image_type="dermoscopic", age_approx=milk["age"], site="back"
+        ).to_csv(root / f"DATA/milk10k/MILK10k_Training_{table}.csv")
     shutil.copytree(ROOT / "benchmarks", root / "benchmarks", ignore=shutil.ignore_patterns("*.py*"))
     clinic = _photographs(root / "clinic/photos", CLINIC, rng)
     clinic = clinic.assign(image="photos/" + clinic["image"] + ".jpg", patient=clinic.index)

@@ -65,6 +65,11 @@ class FewShotSubject(_Subject):
 
     @cached_property
     def model(self) -> FewShotModel:
+        if self.result.unit == "case" or self.result.attributes:
+            raise MetadermError(
+                f"{self.result.path} is of cases or uses attributes, and this examines single photos. "
+                "Run bench without --unit case and --attributes into the same --out: it reuses the training."
+            )
         return self.result.open_model(0, **self.code, device=self.compute.device)
 
     @cached_property

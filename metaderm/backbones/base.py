@@ -104,9 +104,5 @@ class Lookup(Backbone):
         """float32 [len(rows), D]."""
         raise NotImplementedError
 
-    def attribute(self, dataset: Dataset) -> list[str]:
-        """The column of the dataset's table that decides the embeddings, if one does."""
-        return []
-
     def network(self) -> nn.Module:
         return nn.Identity()

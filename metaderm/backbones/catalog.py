@@ -9,7 +9,8 @@ _HOMES = {
     "conv4": "classic:Conv4",
     "resnet12": "classic:ResNet12",
     "color": "color:MeanColor",
-    "clinic": "clinic:Source",
+    "no-pixels": "no_pixels:NoPixels",
+    "clinic": "no_pixels:NoPixels",
     "timm": "pretrained:Timm",
     "table": "table:EmbeddingTable",
 }

@@ -67,6 +67,8 @@ def bench(
     split: options.Split = "test",
     queries: options.Queries = None,
     with_head: options.WithHead = False,
+    unit: options.Unit = "image",
+    attributes: options.Attributes = "",
     suite: options.Suite = None,
     assignments: options.Set = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings and named variants.")] = None,
@@ -108,6 +110,7 @@ def bench(
             dataset, data, learner=learner, backbone=backbone, ways=ways, shots=shots, seed=seed,
             protocol=protocol, split=split, queries=queries, with_head=with_head, episode_seed=episode_seed,
             episodes=episodes, preset=preset, variants=sweep(assignments or []), config=config, out=out,
+            unit=unit, attributes=attributes,
             suite=suite, select=select, benchmark=benchmark, **vars(reading), **vars(execution),
         )  # fmt: skip
     except JobsFailed as failure:

@@ -28,6 +28,7 @@ def episodes(
     split: options.Split = "test",
     queries: options.Queries = None,
     with_head: options.WithHead = False,
+    unit: options.Unit = "image",
     trainable: Annotated[
         Path | None, Option(help="Also list the images that may be trained on, as CSV.")
     ] = None,
@@ -37,19 +38,19 @@ def episodes(
 
     Example: metaderm episodes --dataset demo --shots 5 --out episodes.csv --trainable head.csv
     """
-    from metaderm.data.load import load_dataset
     from metaderm.data.tables.files import write_table
     from metaderm.episodes.exchange import trainable_table
     from metaderm.episodes.sampler import Sampling, count_or_word, sample_episodes
     from metaderm.progress import note
+    from metaderm.results.request import open_dataset
 
     for path in filter(None, (out, trainable)):
         if not path.name.lower().endswith((".csv", ".csv.gz")):
             raise MetadermError(f"The name {path} must end in .csv or .csv.gz.")
     sampling = Sampling(
-        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed
+        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed, unit
     )
-    loaded = load_dataset(dataset, data, **vars(reading))
+    loaded = open_dataset(dataset, data, vars(reading), unit)[0]
     suite = sample_episodes(loaded, sampling, episodes)
     write_table(suite.table(loaded), out)
     if suite.left_out:
@@ -74,6 +75,7 @@ def score(
         ),
     ] = None,
     backbone: Annotated[str, Option(help="Its network's name.")] = "",
+    attributes: options.Attributes = "",
     data: options.Data = None,
     suite: options.Suite = None,
     ways: options.Ways = "2",
@@ -84,6 +86,7 @@ def score(
     split: options.Split = "test",
     queries: options.Queries = None,
     with_head: options.WithHead = False,
+    unit: options.Unit = "image",
     seed: Annotated[int, Option(help="The seed that it was trained with.")] = 0,
     out: options.Out = Path("runs"),
     as_json: options.Json = False,
@@ -106,7 +109,7 @@ def score(
         predictions, dataset, data, learner=learner, pretraining=pretraining, transductive=transductive,
         backbone=backbone, suite=suite, ways=ways, shots=shots, protocol=protocol, split=split,
         queries=queries, with_head=with_head, episode_seed=episode_seed, episodes=episodes, seed=seed,
-        out=out, **vars(reading),
+        unit=unit, attributes=attributes, out=out, **vars(reading),
     )  # fmt: skip
     print(json.dumps([record.summary()], indent=1) if as_json else format_results([record]))
     note(f"The record is in {out}")

@@ -13,6 +13,8 @@ Split = Annotated[str, Option(help="test, or validation: held-out classes for ch
 Queries = Annotated[str | None, Option(help="Queries a class, or 'all'. Default: the protocol's.")]
 WithHead = Annotated[bool, Option("--with-head", help="Add the common classes, from held-out lesions.")]
 EpisodeSeed = Annotated[int, Option(help="Seeds episodes and parts.")]
+Unit = Annotated[str, Option(help="What a shot and a query are: image, or case for all photos of a lesion.")]
+Attributes = Annotated[str, Option(help="What the method sees beside the images, such as age,sex,site.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Set = Annotated[
     list[str] | None,

@@ -1,11 +1,12 @@
 """From a source's table to a dataset: check the images, join groups, split the classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from metaderm.data.cases import photo_kinds, with_lesions
 from metaderm.data.dataset import Dataset
 from metaderm.data.grouping.copies import find_copies
 from metaderm.data.grouping.groups import components, joined
@@ -14,7 +15,7 @@ from metaderm.data.images.pictures import STANDARD_SIZE, Pictures
 from metaderm.data.images.reading import bad_images, stored_size
 from metaderm.data.options import DataOptions
 from metaderm.data.selection import select
-from metaderm.data.source import COLUMNS, MASK, NO_GROUP_IDS, ORIGIN, Source, identified
+from metaderm.data.source import COLUMNS, LESION, MASK, NO_GROUP_IDS, ORIGIN, Source, identified
 from metaderm.data.split import split_classes
 from metaderm.errors import MetadermError
 from metaderm.text import some
@@ -31,7 +32,7 @@ class Assembly:
 
 def assemble(source: Source, options: DataOptions) -> Assembly:
     incomplete = source.table[ORIGIN].notna().sum() < source.full_count
-    source = select(source, options)
+    source = _of_modality(select(with_lesions(source, options), options), options.modality)
     table, pictures, problems = _usable(source)
     if table.empty:
         raise bad_images(problems) if problems else MetadermError(f"{source.name} has no images.")
@@ -59,7 +60,14 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         caveats.remove(NO_GROUP_IDS)
         if has_id[table["label"].isin(split.tail)].mean() <= 0.5:
             caveats.append("tail without group ids")
-    attributes = [column for column in table.columns if column not in (*COLUMNS, ORIGIN, MASK)]
+    kinds, mixes_kinds = photo_kinds(table).value_counts(), options.modality == "both"
+    if len(kinds) > 1 and not mixes_kinds:
+        listed = some(f"{count:,} {kind}" for kind, count in kinds.items())
+        notes.append(
+            f"The photos are of several kinds: {listed}. Under strict, an episode of single photos holds "
+            "one kind, unless you add --modality both."
+        )
+    attributes = [column for column in table.columns if column not in (*COLUMNS, ORIGIN, MASK, LESION)]
     dataset = Dataset(
         name=source.name,
         table=table[[*COLUMNS, *attributes]].astype(str),
@@ -77,6 +85,8 @@ def assemble(source: Source, options: DataOptions) -> Assembly:
         mask_origins=table[MASK].tolist() if MASK in table else (),
         ids=ids,
         encoding=options.encoding,
+        lesions={image: lesion for image, lesion in zip(table["id"], table[LESION], strict=True) if lesion},
+        mixes_kinds=mixes_kinds,
     )
     return Assembly(dataset, problems, source.unlisted)
 
@@ -89,6 +99,22 @@ def label_conflicts(table: pd.DataFrame, pairs: np.ndarray) -> list[str]:
         " = ".join(f"{image} ({label})" for image, label in zip(rows["image"], rows["label"], strict=True))
         for _, rows in table[mixed].groupby(photograph[mixed])
     ]
+
+
+def _of_modality(source: Source, modality: str | None) -> Source:
+    """The photos of one kind, if that was asked for and the source has not chosen them already."""
+    if modality in (None, "both"):
+        return source
+    kinds = photo_kinds(source.table)
+    if (kinds == "").all():
+        note = f"--modality has no effect, as no column of {source.name} gives the kind of photo."
+        return replace(source, notes=(*source.notes, note))
+    kept = kinds == modality if modality == "dermoscopic" else ~kinds.isin(["dermoscopic", "unknown"])
+    if kept.all():
+        return source
+    if not kept.any():
+        raise MetadermError(f"{source.name} has no {modality} photos, only: {some(kinds.unique())}.")
+    return replace(source, table=source.table[kept], caveats=(*source.caveats, f"{modality} images only"))
 
 
 def _usable(source: Source) -> tuple[pd.DataFrame, Pictures, list[str]]:

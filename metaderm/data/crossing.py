@@ -63,6 +63,8 @@ def crossed(train: Dataset, test: Tested) -> Tested:
         caveats=(*test.caveats, *(f"training data: {caveat}" for caveat in train.caveats)),
         notes=(*train.notes, *test.notes, f"Training on {train.name}; {detail}."),
         pictures=(test.pictures.take(tail_rows) + train.pictures.take(head_rows)).take(order),
+        lesions=test.lesions | {f"train:{image}": lesion for image, lesion in train.lesions.items()},
+        mixes_kinds=test.mixes_kinds or train.mixes_kinds,
         mask_origins=[masks[row] for row in order],
     )
 

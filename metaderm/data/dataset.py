@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from metaderm.data.cases import case_leaders
 from metaderm.data.images.pictures import Origin, Pictures
 from metaderm.data.source import COLUMNS, id_table
 from metaderm.errors import MetadermError
@@ -47,6 +49,8 @@ class Dataset:
     mask_origins: Sequence[Origin | None] = field(default=(), repr=False)  # one for each row, or none at all
     ids: pd.DataFrame = field(default_factory=id_table, repr=False)  # that the user gave; see `id_table`
     encoding: str | None = None  # of the user's further tables about these images, where they are not UTF-8
+    lesions: dict[str, str] = field(default_factory=dict, repr=False)  # by image `id`, where it is known
+    mixes_kinds: bool = False  # whether photos of different kinds were asked to meet in an episode
 
     def __len__(self) -> int:
         return len(self.table)
@@ -68,6 +72,12 @@ class Dataset:
     def hashes(self) -> np.ndarray:
         """The content key of each image [N]."""
         return self.pictures.keys
+
+    @cached_property
+    def cases(self) -> np.ndarray:
+        """For each image, the row of the first photo of its lesion [N]. That row stands for the case."""
+        lesions = [self.lesions.get(image, "") for image in self.table["id"]]
+        return case_leaders(np.array(lesions, object), self.table["group"], self.table["label"])
 
     @property
     def has_mask(self) -> np.ndarray:

@@ -17,10 +17,10 @@ CHOICES = {
 }
 # Options that only some datasets read.
 READ_BY = {
-    "modality": ("derm7pt", "milk10k"),
+    "modality": ("derm7pt", "milk10k", "custom"),
     **dict.fromkeys(("image_column", "label_column", "group_column", "part_column"), ("custom",)),
     **dict.fromkeys(("group_pattern", "mask_column", "sheet", "image_root"), ("custom",)),
-    **dict.fromkeys(("class_level", "unmarked", "several_labels"), ("custom",)),
+    **dict.fromkeys(("class_level", "unmarked", "several_labels", "case_column"), ("custom",)),
 }
 
 
@@ -45,8 +45,8 @@ class DataOptions:
     train_on: str | None = option("Take the head from this dataset instead.")
     train_data: Path | None = option("Where the dataset of --train-on is.")
     modality: str | None = option(
-        "derm7pt, milk10k: clinical, dermoscopic or both kinds of image. "
-        "Default: both for derm7pt, dermoscopic for milk10k."
+        "derm7pt, milk10k, custom: only clinical or dermoscopic photos, or both, which lets them meet in an "
+        "episode. Default: every kind, one in each strict episode; for milk10k's single photos, dermoscopic."
     )
     image_column: str | None = option("custom: the column of image files or folders, or several with commas.")
     label_column: str | None = option(
@@ -65,6 +65,9 @@ class DataOptions:
     )
     group_pattern: str | None = option(
         r"custom: a regular expression that finds the patient in an image's path, as in '(\d+)_', or 'none'."
+    )
+    case_column: str | None = option(
+        "custom: the column of lesions for --unit case, or 'group' if each group is one lesion."
     )
     part_column: str | None = option("custom: the column that says train, validation or test, or 'none'.")
     mask_column: str | None = option("custom: the column of lesion masks, or 'none'.")

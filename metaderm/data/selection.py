@@ -9,7 +9,7 @@ import pandas as pd
 from metaderm.data.grouping.groups import equal_pairs, joined
 from metaderm.data.labels import one_spelling, read_label_map
 from metaderm.data.options import DataOptions
-from metaderm.data.source import MASK, ORIGIN, Source
+from metaderm.data.source import LESION, MASK, ORIGIN, Source
 from metaderm.data.tables.filters import matching_rows
 from metaderm.errors import MetadermError
 from metaderm.text import counted, some
@@ -30,7 +30,7 @@ def select(source: Source, options: DataOptions) -> Source:
 
 
 def _filtered(source: Source, where: str) -> Source:
-    columns = source.table.drop(columns=[ORIGIN, MASK], errors="ignore")
+    columns = source.table.drop(columns=[ORIGIN, MASK, LESION], errors="ignore")
     if source.cells is not None:
         written = {name: source.cells[name].to_numpy() for name in source.cells}
         columns = pd.DataFrame(

@@ -9,6 +9,7 @@ import pandas as pd
 COLUMNS = ("id", "image", "label", "group", "part")  # of every dataset's table; the rest are attributes
 # Columns that are not kept in the dataset's table. Each holds an absolute path or an array.
 ORIGIN, MASK = "_origin", "_mask"
+LESION = "_lesion"  # not kept either: a name that the photos of one lesion share
 NO_GROUP_IDS = "no group ids"  # assembly lifts it once most images turn out to have one
 PATIENT = "patient"
 
@@ -31,7 +32,7 @@ def identified(ids: pd.DataFrame) -> set[str]:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`table` has `id`, `image`, `label` and ORIGIN, and may have `group`, `part`, MASK and attributes.
+    """`table` has `id`, `image`, `label` and ORIGIN, and may have `group`, `part`, MASK, LESION and more.
 
     A row whose image was not found keeps its place, with ORIGIN None and the cause in `missing`.
     The index holds row numbers for messages, and may repeat.

@@ -97,6 +97,7 @@ class Dataset(dataset.Dataset, torch.utils.data.Dataset):
             tail: The classes to test on, or "rest" for all outside the head. By default, the rarest.
             masks: [N, H, W] lesion masks, bright inside the lesion.
             **options: The other keywords of `load_dataset`. Copies are only looked for with `copies="join"`.
+                For `unit="case"`, say that each group is one lesion with `case_column="group"`.
         """
         chosen = load.data_options(head=head, tail=tail, **options)
         return cls.of(load.dataset_from(arrays.from_arrays(name, images, labels, groups, masks), chosen))

@@ -9,7 +9,7 @@ import pandas as pd
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables.files import read_table, refuse_rows, whole_numbers
 from metaderm.episodes.draws import uniform
-from metaderm.episodes.protocols import find_protocol, group_numbers
+from metaderm.episodes.protocols import check_lesions, find_protocol, group_numbers
 from metaderm.episodes.sampler import Sampling, sample_episodes
 from metaderm.episodes.split import Fold, make_folds
 from metaderm.episodes.suite import Episodes
@@ -33,7 +33,7 @@ def image_rows(dataset: Dataset, table: pd.DataFrame, path: Path) -> np.ndarray:
 
 def read_suite(path: Path, dataset: Dataset, sampling: Sampling) -> tuple[Sampling, int, Episodes | None]:
     """The sampling with the file's ways and shots, its length, and its episodes if they are other ones."""
-    table = _checked_rows(path, dataset, sampling.protocol)
+    table = _checked_rows(path, dataset, sampling)
     ways, shots = _shape(table, path)
     folds = make_folds(dataset, sampling.split, 2, sampling.with_head, sampling.episode_seed)
     common = len(set(table["label"]) & set(folds[0].common))
@@ -48,11 +48,12 @@ def read_suite(path: Path, dataset: Dataset, sampling: Sampling) -> tuple[Sampli
     folds = make_folds(
         dataset, sampling.split, max(2, ways - common), sampling.with_head, sampling.episode_seed
     )
-    return sampling, count, _arranged(table, folds, path, ways, shots)
+    cases = dataset.cases if sampling.unit == "case" else None
+    return sampling, count, replace(_arranged(table, folds, path, ways, shots), cases=cases)
 
 
-def _checked_rows(path: Path, dataset: Dataset, protocol: str) -> pd.DataFrame:
-    table = read_table(path, ("episode", "role", "image"), ("label",), encoding=dataset.encoding)
+def _checked_rows(path: Path, dataset: Dataset, sampling: Sampling) -> pd.DataFrame:
+    table = read_table(path, ("episode", "role", "image"), ("label", "case"), encoding=dataset.encoding)
     if table.empty:
         raise MetadermError(f"{path} lists no episodes.")
     rows, role = image_rows(dataset, table, path), table["role"].str.lower()
@@ -68,8 +69,17 @@ def _checked_rows(path: Path, dataset: Dataset, protocol: str) -> pd.DataFrame:
         group=group_numbers(dataset)[rows],
     )  # fmt: skip
     refuse_rows(table, table.duplicated(["episode", "row"]), path, "episode {episode} has {image} twice")
-    if find_protocol(protocol).by_group:
-        cause = f"episode {{episode}} has the group of {{image}} twice, against --protocol {protocol}"
+    if sampling.unit == "case":
+        check_lesions(dataset)
+        table = table.assign(row=dataset.cases[rows]).drop_duplicates(["episode", "row", "support"])
+        cause = "episode {episode} has the case of {image} in both its support and its queries"
+        refuse_rows(table, table.duplicated(["episode", "row"]), path, cause)
+    elif "case" in table and table.duplicated(["episode", "case"]).any():
+        raise MetadermError(f"{path} holds episodes of cases. Add --unit case.")
+    if find_protocol(sampling.protocol).by_group:
+        cause = (
+            f"episode {{episode}} has the group of {{image}} twice, against --protocol {sampling.protocol}"
+        )
         refuse_rows(table, table.duplicated(["episode", "group"]), path, cause)
     numbers = np.unique(table["episode"])
     if len(gaps := np.flatnonzero(numbers != np.arange(len(numbers)))):

@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from metaderm.data.cases import photo_kinds
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.pool import Pool, pool_of
 from metaderm.errors import MetadermError, unknown
 
 PARTS_STREAM = 101
+UNITS = ("image", "case")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Protocol:
     queries: int | Literal["all"]  # a class, at most
     by_group: bool = False
     by_part: bool = False
+    by_kind: bool = False  # single photos of different kinds stay apart
     balanced: bool = False  # accuracy is the mean recall over the classes
 
 
@@ -29,6 +32,7 @@ PROTOCOLS = {
         "No lesion, case or patient appears twice in an episode; mean recall",
         15,
         by_group=True,
+        by_kind=True,
         balanced=True,
     ),
     "mahajan2020": Protocol(
@@ -65,6 +69,33 @@ def _in_test_part(dataset: Dataset, rows: np.ndarray, labels: np.ndarray, seed: 
     return test
 
 
+def check_lesions(dataset: Dataset) -> None:
+    if not dataset.lesions:
+        raise MetadermError(
+            f"--unit case needs to know which photos show one lesion, and {dataset.name} does not say. "
+            "For your own images, name the column of lesion ids with --case-column, or add "
+            "--case-column group if each group is one lesion."
+        )
+
+
+def drawable_rows(dataset: Dataset, rows: np.ndarray, protocol: str, unit: str = "image") -> list[np.ndarray]:
+    """Sets of rows, from one of which each episode is drawn.
+
+    Args:
+        dataset: The images.
+        rows: Those that may be tested.
+        protocol: If it keeps kinds of photo apart, there is a set for each kind.
+        unit: With "case", the one set holds each case's first photo.
+    """
+    if unit == "case":
+        check_lesions(dataset)
+        return [rows[dataset.cases[rows] == rows]]
+    if dataset.mixes_kinds or not find_protocol(protocol).by_kind:
+        return [rows]
+    kinds, names = pd.factorize(photo_kinds(dataset.table).iloc[rows], sort=True)
+    return [rows[kinds == number] for number in range(len(names))] or [rows]
+
+
 def pools(
     dataset: Dataset, rows: np.ndarray, classes: Sequence[str], protocol: str, seed: int
 ) -> tuple[Pool, Pool]:
@@ -89,5 +120,6 @@ def most_shots(support: Pool, query: Pool) -> np.ndarray:
 
 
 def usable_classes(dataset: Dataset, classes: Sequence[str], protocol: str, shots: int) -> list[str]:
-    limits = most_shots(*pools(dataset, np.arange(len(dataset)), classes, protocol, seed=0))
+    drawable = drawable_rows(dataset, np.arange(len(dataset)), protocol)
+    limits = np.max([most_shots(*pools(dataset, rows, classes, protocol, seed=0)) for rows in drawable], 0)
     return [name for name, limit in zip(classes, limits, strict=True) if limit >= shots]

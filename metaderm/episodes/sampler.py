@@ -1,17 +1,17 @@
 """Draws whole suites at once. Episode i depends on the table, the settings and i alone."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.draws import distinct, uniform
 from metaderm.episodes.pool import Pool
-from metaderm.episodes.protocols import find_protocol, most_shots, pools
-from metaderm.episodes.split import make_folds
+from metaderm.episodes.protocols import UNITS, drawable_rows, find_protocol, most_shots, pools
+from metaderm.episodes.split import Fold, make_folds
 from metaderm.episodes.suite import Episodes
-from metaderm.errors import MetadermError, check_range
+from metaderm.errors import MetadermError, check_range, unknown
 
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**63 - 1
@@ -32,6 +32,7 @@ class Sampling:
         split: "test" for the tail, or "validation" for held-out classes on which to choose settings.
         with_head: Whether to add the common classes to each episode, from held-out groups.
         episode_seed: Seeds the episodes, and the parts where a dataset has none.
+        unit: What a shot and a query are: one "image", or a "case", which is all photos of one lesion.
     """
 
     protocol: str = "strict"
@@ -41,9 +42,12 @@ class Sampling:
     split: str = "test"
     with_head: bool = False
     episode_seed: int = 0
+    unit: str = "image"
 
     def __post_init__(self) -> None:
         find_protocol(self.protocol)
+        if self.unit not in UNITS:
+            raise unknown("unit", self.unit, UNITS)
         limits = {
             "ways": (2, 10_000),
             "shots": (1, 1000),
@@ -73,25 +77,35 @@ def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> E
     least = 2 if sampling.ways == "all" else sampling.ways
     folds = make_folds(dataset, sampling.split, least, sampling.with_head, sampling.episode_seed)
     tested = sorted({name for fold in folds for name in fold.rare + fold.common})
-    plans, best = [], np.zeros(0, int)
+    plans: list[tuple[Fold, list[_Stock]]] = []
+    best, divided = np.zeros(0, int), False
     for fold in folds:
-        support, query = pools(dataset, fold.test, tested, sampling.protocol, sampling.episode_seed)
-        limits, is_rare = most_shots(support, query), np.isin(tested, fold.rare)
-        rare, common = (np.flatnonzero((limits >= sampling.shots) & side) for side in (is_rare, ~is_rare))
-        best = max(best, limits[is_rare], key=lambda shots: np.sort(shots)[-least:].tolist())
-        if len(rare) >= least:
-            plans.append((fold, support, query, rare, common))
+        drawable, stocks = drawable_rows(dataset, fold.test, sampling.protocol, sampling.unit), []
+        for rows in drawable:
+            support, query = pools(dataset, rows, tested, sampling.protocol, sampling.episode_seed)
+            limits, is_rare = most_shots(support, query), np.isin(tested, fold.rare)
+            rare, common = (np.flatnonzero((limits >= sampling.shots) & side) for side in (is_rare, ~is_rare))
+            best = max(best, limits[is_rare], key=lambda shots: np.sort(shots)[-least:].tolist())
+            if len(rare) >= least:
+                stocks.append(_Stock(support, query, rare, common))
+        divided |= len(drawable) > 1
+        if stocks:
+            plans.append((fold, _fullest(stocks, sampling)))
     if not plans:
-        raise _too_few(dataset, sampling, least, best)
+        raise _too_few(dataset, sampling, least, best, divided)
     # Folds can differ in their usable classes, but a suite has one number of ways.
-    ways = min(len(plan[3]) for plan in plans) if sampling.ways == "all" else sampling.ways
-    extra = min(len(plan[4]) for plan in plans)
-    parts = []
-    for place, (_, support, query, rare, common) in enumerate(plans):
-        numbers = np.arange(place, count, len(plans))
-        parts.append(_Drawing(sampling, support, query, ((rare, ways), (common, extra)), count).draw(numbers))
-    classes, shots, queries, target = (_interleave(arrays, count) for arrays in zip(*parts, strict=True))
-    used = np.unique(np.concatenate([np.append(plan[3], plan[4]) for plan in plans]))
+    every = [stock for _, stocks in plans for stock in stocks]
+    ways = min(len(stock.rare) for stock in every) if sampling.ways == "all" else sampling.ways
+    extra = min(len(stock.common) for stock in every)
+    turns, parts = [], []
+    for place, (_, stocks) in enumerate(plans):
+        for turn, (support, query, rare, common) in enumerate(stocks):
+            turns.append(np.arange(place, count, len(plans))[turn :: len(stocks)])
+            parts.append(
+                _Drawing(sampling, support, query, ((rare, ways), (common, extra)), count).draw(turns[-1])
+            )
+    classes, shots, queries, target = (_merged(arrays, turns) for arrays in zip(*parts, strict=True))
+    used = np.unique(np.concatenate([np.append(stock.rare, stock.common) for stock in every]))
     width = int((queries >= 0).sum(1).max())
     return Episodes(
         names=tuple(tested[number] for number in used),
@@ -100,19 +114,41 @@ def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> E
         query=queries[:, :width],
         target=target[:, :width],
         fold=np.arange(count) % len(plans),
-        folds=tuple(plan[0] for plan in plans),
+        folds=tuple(fold for fold, _ in plans),
         left_out=tuple(name for number, name in enumerate(tested) if number not in used),
+        cases=dataset.cases if sampling.unit == "case" else None,
+        kinds_apart=divided,
     )
 
 
-def _interleave(arrays: tuple[np.ndarray, ...], count: int) -> np.ndarray:
-    merged = np.full((count, max(array.shape[1] for array in arrays)), -1)
-    for place, array in enumerate(arrays):
-        merged[place :: len(arrays), : array.shape[1]] = array
+class _Stock(NamedTuple):
+    """What some of a fold's episodes are drawn from: all its test images, or those of one kind."""
+
+    support: Pool
+    query: Pool
+    rare: np.ndarray  # the numbers of the classes that are large enough
+    common: np.ndarray
+
+
+def _fullest(stocks: list[_Stock], sampling: Sampling) -> list[_Stock]:
+    """Where an episode is to hold all classes, a kind of photo that lacks some would narrow the question."""
+
+    def asked_for(stock: _Stock) -> int:
+        return len(stock.common) + len(stock.rare) * (sampling.ways == "all")
+
+    return [stock for stock in stocks if asked_for(stock) == max(map(asked_for, stocks))]
+
+
+def _merged(arrays: tuple[np.ndarray, ...], turns: list[np.ndarray]) -> np.ndarray:
+    merged = np.full((sum(map(len, turns)), max(array.shape[1] for array in arrays)), -1)
+    for numbers, array in zip(turns, arrays, strict=True):
+        merged[numbers, : array.shape[1]] = array
     return merged
 
 
-def _too_few(dataset: Dataset, sampling: Sampling, ways: int, limits: np.ndarray) -> MetadermError:
+def _too_few(
+    dataset: Dataset, sampling: Sampling, ways: int, limits: np.ndarray, divided: bool
+) -> MetadermError:
     usable = int((limits >= sampling.shots).sum())
     options = [f"--ways {usable}"] if usable >= 2 else []
     if len(limits) >= ways and np.sort(limits)[-ways] >= 1:
@@ -122,6 +158,8 @@ def _too_few(dataset: Dataset, sampling: Sampling, ways: int, limits: np.ndarray
         f"{ways}-way {sampling.shots}-shot episodes need {ways} {side} classes with the shots and "
         f"a query each. Under {sampling.protocol}, {usable} of {dataset.name}'s {len(limits)} have that. "
         f"What would work: {' or '.join(options) or 'more images, or other classes in --tail'}."
+        + " Each kind of photo counts by itself; --modality both lets them meet."
+        * divided
     )
 
 

@@ -35,7 +35,7 @@ class Published:
             record.ways,
             record.shots,
         )
-        return alike and record.split == "test" and not record.with_head
+        return alike and record.split == "test" and not record.with_head and record.unit == "image"
 
 
 def read_published(paths: Iterable[Path] = (), encoding: str | None = None) -> list[Published]:

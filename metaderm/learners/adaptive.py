@@ -44,7 +44,7 @@ class AdaptingModel(FewShotModel):
     def __init__(self, encoder: Encoder, learner: AdaptiveLearner) -> None:
         self.adapts_encoder = learner.adaptation.adapt_layers == "all" and not encoder.backbone.frozen
         super().__init__(encoder, nn.Identity(), ["images" if self.adapts_encoder else "embeddings"])
-        self.learner = learner
+        self.learner, self.distance_scale = learner, learner.sharpness
 
     def _starts_as_learned(self, ways: int) -> bool:
         learner = self.learner

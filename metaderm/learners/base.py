@@ -13,7 +13,7 @@ from metaderm.learners.supervised import Supervised
 from metaderm.learners.task import Task
 from metaderm.training.recipe import Recipe
 
-EXTRAS = ("maps", "masks")
+EXTRAS = ("maps", "masks", "attributes")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ _HOMES = {
     "finetune": "Finetune",
     "untrained": "Untrained",
     "color": "Color",
-    "clinic": "Clinic",
+    "attributes": "Attributes",
     "best": "Best",
     "portable": "Portable",
     "simpleshot": "SimpleShot",
@@ -21,9 +21,11 @@ _HOMES = {
     "frn": "Frn",
 }
 LEARNERS = {name: f"metaderm.learners.{name}:{kind}" for name, kind in _HOMES.items()}
+LEARNERS["clinic"] = "metaderm.learners.attributes:Clinic"
 FIXED_FLOORS = ("color", "clinic")  # the same in every table
 UNTRAINED = "untrained"  # the floor that follows each from-scratch backbone
-FLOORS = (*FIXED_FLOORS, UNTRAINED)
+ATTRIBUTES = "attributes"  # the floor that follows each choice of --attributes
+FLOORS = (*FIXED_FLOORS, UNTRAINED, ATTRIBUTES)
 AS_PUBLISHED = {name: f"{name}-paper" for name in ("reptile", "protonet", "finetune")}
 LEARNERS |= {
     paper: f"metaderm.learners.as_published:{_HOMES[name]}Paper" for name, paper in AS_PUBLISHED.items()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from metaderm.config.bounds import Positive
+from metaderm.config.settings import Settings
 from metaderm.learners.protonet import ProtoNet
 from metaderm.training.recipe import Recipe
 
@@ -13,6 +14,7 @@ class Color(ProtoNet):
     """The nearest mean colour of the image's centre. Nothing is trained."""
 
     backbone: ClassVar[str] = "color"
+    defaults: ClassVar[Settings] = {"attributes": ()}
 
     recipe: Recipe | None = None
     features: Literal["raw", "centered", "whitened"] = "raw"

@@ -13,7 +13,7 @@ from metaderm.backbones.encoder import Encoder, Features
 from metaderm.compute import Compute
 from metaderm.errors import MetadermError
 from metaderm.learners.support import Support
-from metaderm.learners.task import Task
+from metaderm.learners.task import Task, squared_distances
 from metaderm.models.model import Model, ModelInfo, probabilities_of
 from metaderm.store.weights import Weights
 from metaderm.training.adapt import State
@@ -63,6 +63,7 @@ class FewShotModel(Network):
     ) -> None:
         super().__init__(encoder)
         self.module, self.needs, self.sharpness = module, tuple(needs), sharpness
+        self.distance_scale = sharpness  # what a squared distance of 1 takes from a logit
         self.space: nn.Module = nn.Identity()
         self.info = FewShotInfo()
 
@@ -70,13 +71,27 @@ class FewShotModel(Network):
         """[E, Q, W]: a score for each query and class of each episode."""
         return self.sharpness * self.module(task)
 
+    def logits_with_attributes(self, task: Task, weight: float) -> Tensor:
+        """As `logits`, for a learner that knows nothing of the "attributes" among the task's extras."""
+        described = task.of("attributes")
+        if self.needs != ("embeddings",) or not isinstance(self.module, Rule):
+            # Its weights fix the embeddings' width. For a nearest class mean, this is the same as below.
+            distances = squared_distances(described.query, described.prototypes)
+            return self.logits(task) - self.distance_scale * weight**2 * distances
+        spread = task.support.var(1).sum(1).sqrt()[:, None, None]
+        scale = weight * torch.where(spread > 0, spread, 1)
+        support = torch.cat([task.support, scale * described.support], 2)
+        return self.logits(
+            replace(task, support=support, query=torch.cat([task.query, scale * described.query], 2))
+        )
+
     def compared(self, features: dict[str, Any]) -> dict[str, Any]:
         """The features, with the embeddings in the space where the learner compares them."""
         return {name: self.space(part) if name == "embeddings" else part for name, part in features.items()}
 
     def task_of(self, support: Features, labels: Tensor, query: Features, names: list[list[str]]) -> Task:
         """From `compared` features [E, N, ...], the support's ways [S], and the classes' names [E][W]."""
-        first, *extras = self.needs
+        first, *extras = dict.fromkeys([*self.needs, *support.keys() & {"attributes"}])
         pairs: dict[str, tuple[Tensor, ...]] = {name: (support[name], query[name]) for name in extras}
         return Task(support[first], labels, query[first], len(names[0]), names, pairs)
 

@@ -8,11 +8,12 @@ from metaderm.backbones.base import Backbone
 from metaderm.backbones.encoder import Encoder
 from metaderm.backbones.named import NamedBackbone
 from metaderm.backbones.resolve import BackboneChoice, identified_backbone
-from metaderm.config.bounds import EpisodeCount
+from metaderm.config.bounds import EpisodeCount, NonNegative
 from metaderm.config.plugins import Identity, class_key, identified
 from metaderm.config.settings import Settings, check_known, configure, flatten, in_scope, keyed, paths
 from metaderm.errors import MetadermError, unknown
 from metaderm.learners.adaptive import AdaptiveLearner
+from metaderm.learners.attributes import Attributes
 from metaderm.learners.base import EXTRAS, Learner
 from metaderm.learners.catalog import FIXED_FLOORS, LEARNERS, UNTRAINED
 from metaderm.learners.few_shot import FewShotInfo, FewShotModel
@@ -30,6 +31,8 @@ class RunSettings:
     episodes: EpisodeCount = 600
     adapt_episodes: EpisodeCount | None = None  # at most, for the whole run, if a learner in it fine-tunes
     precision: str = "auto"
+    attributes: tuple[str, ...] = ()  # that the learner sees beside the images
+    attribute_weight: NonNegative = 0.35  # their length, where the embeddings' spread is 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,13 @@ class Method(NamedBackbone):
     @property
     def settings(self) -> dict[str, Any]:
         return flatten(self.backbone) | flatten(self.learner)
+
+    @property
+    def attribute_settings(self) -> dict[str, Any]:
+        """Those that count. A learner that `needs` attributes weighs them itself."""
+        names, weight = list(self.run_settings.attributes), self.run_settings.attribute_weight
+        weighed = {} if "attributes" in self.learner.needs else {"attribute_weight": weight}
+        return {"attributes": names} | weighed if names else {}
 
     @property
     def scopes(self) -> list[str]:
@@ -118,7 +128,7 @@ def resolve_method(
 ) -> Method:
     """Apply the learner's defaults, the preset, then the user's layers of settings."""
     fitter, learner_id = identified(learner, Learner, LEARNERS)
-    if backbone is None or fitter.backbone in FIXED_FLOORS:
+    if backbone is None or fitter.backbone in (*FIXED_FLOORS, Attributes.backbone):
         backbone = fitter.backbone
     network, backbone_id = identified_backbone(backbone)
     # An object that the user built keeps its own values, whatever the preset.
@@ -132,6 +142,7 @@ def resolve_method(
     values = in_scope([*stack, *layers], scopes)
     if learner_id.name in FIXED_FLOORS:  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(RunSettings())}
+        values |= fitter.defaults
     method = Method(
         configure(network, values), backbone_id, configure(fitter, values), learner_id,
         configure(RunSettings(), values),

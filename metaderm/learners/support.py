@@ -33,8 +33,10 @@ class Support:
         groups: Sequence[str],
     ) -> Self:
         """From uint8 images [N, size, size, 3]. An image whose group is "" is a group of its own."""
-        if "masks" in needs:
-            raise MetadermError("This learner needs lesion masks, which only `bench` gives.")
+        for need in sorted({"masks", "attributes"} & set(needs)):
+            raise MetadermError(
+                f"This learner needs {need.replace('masks', 'lesion masks')}, which only `bench` gives."
+            )
         features = pixel_features(encoder, pixels, needs)
         features |= {"images": as_images(pixels, encoder.device)} if "images" in needs else {}
         numbers = pd.factorize(pd.Series([group or at for at, group in enumerate(groups)]))[0]

@@ -1,6 +1,7 @@
 """What a learner sees of a batch of episodes. Query labels are not in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +19,7 @@ class Task:
         ways: The number of classes.
         class_names: [E][W].
         extras: What the learner `needs`, as (support, query): "maps" [E, N, C, H, W],
-            "masks" [E, N, size, size].
+            "masks" [E, N, size, size], "attributes" [E, N, A].
     """
 
     support: Tensor
@@ -39,6 +40,11 @@ class Task:
     def prototypes(self) -> Tensor:
         """[E, W, D]: each class's mean."""
         return F.normalize(self.members, p=1, dim=1) @ self.support
+
+    def of(self, extra: str) -> Self:
+        """The same episodes, with one of the `extras` in place of the embeddings."""
+        support, query = self.extras[extra]
+        return replace(self, support=support, query=query)
 
 
 def squared_distances(left: Tensor, right: Tensor) -> Tensor:

@@ -76,8 +76,8 @@ class ModuleLearner(Learner):
         raise NotImplementedError
 
     def build(self, encoder: Encoder, width: int) -> FewShotModel:
-        if "masks" in self.needs:
-            raise MetadermError(f"{type(self).__name__} needs masks, but a module is trained without them.")
+        for need in sorted({"masks", "attributes"} & set(self.needs)):
+            raise MetadermError(f"{type(self).__name__} needs {need}, but a module is trained without them.")
         with torch.no_grad():
             channels = encoder.features(encoder.grey(), self.needs)["maps"].shape[1] if self.needs else 0
         return FewShotModel(

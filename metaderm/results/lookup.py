@@ -15,7 +15,8 @@ CLASSIFIERS = ("taxonomy", "checklist")
 
 def _method(record: Record) -> tuple[object, ...]:
     data = record.dataset, record.head, record.caveats, record.protocol
-    return data, record.learner, record.backbone, record.settings, record.revisions, record.user_files
+    settings = {name: value for name, value in record.settings.items() if not name.startswith("attribute")}
+    return data, record.learner, record.backbone, settings, record.revisions, record.user_files
 
 
 def _same_data(validation: Record, run: Record) -> bool:
@@ -24,9 +25,13 @@ def _same_data(validation: Record, run: Record) -> bool:
     return validation.class_sizes == run.class_sizes  # all that a record without `calibrates` tells
 
 
-def temperatures(run: Record, records: Iterable[Record] | None = None) -> dict[int, float]:
+def temperatures(
+    run: Record, records: Iterable[Record] | None = None, unit: str = "image"
+) -> dict[int, float]:
     """By shots, from the validation runs of the same method and data; by default, those in its folder."""
     records = _readable_records(run.path.parents[1]) if records is None else records
+    # New photos come without attributes, so runs that saw some do not count.
+    records = [other for other in records if other.unit == unit and not other.attributes]
     alike = [other for other in records if _method(other) == _method(run) and _same_data(other, run)]
     # The last wins.
     alike.sort(key=lambda other: (bool(other.calibrates), other.ways == run.ways, other.seed == run.seed))
@@ -41,6 +46,10 @@ def _readable_records(out: Path) -> list[Record]:
         except DamagedRecord as error:
             note(f"{error} It is passed over.")
     return records
+
+
+def _preference(record: Record) -> tuple[int, ...]:
+    return record.unit == "image", not record.attributes, -record.ways, record.shots, record.episodes
 
 
 def _find_record(out: Path, learner: str | None, backbone: str | None) -> Record:
@@ -62,7 +71,7 @@ def _find_record(out: Path, learner: str | None, backbone: str | None) -> Record
     # A network that learns nothing is one model for all datasets, but each may calibrate it in its own way.
     distinct = {
         (record.models, bool(temperatures(record, validations)) and record.head_pixels): record
-        for record in sorted(candidates, key=lambda record: (-record.ways, record.shots, record.episodes))
+        for record in sorted(candidates, key=_preference)
     }.values()
     if not distinct:
         raise MetadermError(

@@ -46,7 +46,10 @@ def migrated_record(content: Content) -> Content:
         sampling["ways"] = "all"
     elif content["with_head"] and content["split"] == "test":
         sampling["ways"] -= len(set(content["head"]) & set(content["classes"]))
-    return content | {"data": _data(content), "sampling": sampling}
+    data = _data(content)
+    if data["name"] == "derm7pt" and content["protocol"] == "strict":  # its kinds of photo met by default
+        data["options"].setdefault("modality", "both")
+    return content | {"data": data, "sampling": sampling}
 
 
 def migrated_study(content: Content) -> Content:

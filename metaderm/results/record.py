@@ -61,6 +61,8 @@ class Record(Scores, Result):
     shots: int
     queries: int | str
     episode_seed: int
+    unit: str = "image"
+    kinds_apart: bool = False  # whether there were several kinds of photo, and one in each episode
     own_suite: bool = False  # whether the episodes came from a user's file
     suite: str  # equal for results on the same episodes, however many of them they ran
     listing: str  # the name of the episodes' table under --out
@@ -88,7 +90,7 @@ class Record(Scores, Result):
     def __repr__(self) -> str:
         method = self.name or " ".join(filter(None, [self.learner, self.backbone, self.variant]))
         accuracy = f"{100 * self.accuracy:.1f} ± {100 * self.accuracy_interval.groups:.1f}%"
-        question = f"{self.dataset}, {self.ways}-way {self.shots}-shot"
+        question = f"{self.dataset}, {self.ways}-way {self.shots}-shot" + " by case" * (self.unit == "case")
         return f"<Record {method}, {question}, seed {self.seed}: {accuracy}>"
 
     __str__ = __repr__
@@ -110,7 +112,13 @@ class Record(Scores, Result):
     @property
     def question(self) -> str:
         ways = ("all ways" if self.all_ways else f"{self.ways}-way") + " with the head" * self.with_head
+        ways += ", by case" * (self.unit == "case") + ", one kind of photo at a time" * self.kinds_apart
         return f"{'validation' if self.split == 'validation' else 'tail'} classes, {self.protocol}, {ways}"
+
+    @property
+    def attributes(self) -> list[str]:
+        """Those that the method saw beside the images."""
+        return list(self.settings.get("attributes", ()))
 
     @property
     def is_floor(self) -> bool:
@@ -121,7 +129,8 @@ class Record(Scores, Result):
         """Entries are compared only within one division."""
         if self.is_floor:
             return "floor"
-        return ("pretrained" if self.pretraining else "from scratch") + ", transductive" * self.transductive
+        extras = ", transductive" * self.transductive + ", with attributes" * bool(self.attributes)
+        return ("pretrained" if self.pretraining else "from scratch") + extras
 
     def summary(self) -> dict[str, Any]:
         """The record without its long arrays, as `--json` prints it."""

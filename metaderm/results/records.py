@@ -9,8 +9,18 @@ from metaderm.results.record import Record
 
 SHOWN = 12  # records in a `repr`
 _COLUMNS = (
-    *("name", "learner", "backbone", "variant", "dataset", "protocol", "split", "ways", "shots", "seed"),
-    *("episodes", "preset", "division", "accuracy", "auc", "balanced_accuracy", "f1", "calibration_error"),
+    *("name", "learner", "backbone", "variant", "dataset", "protocol", "split", "unit", "ways", "shots"),
+    *(
+        "seed",
+        "episodes",
+        "preset",
+        "division",
+        "accuracy",
+        "auc",
+        "balanced_accuracy",
+        "f1",
+        "calibration_error",
+    ),
     *("parameters", "flops", "train_seconds", "test_seconds", "key"),
 )
 

@@ -51,7 +51,7 @@ class DataRequest(Frozen):
 
 
 def open_dataset(
-    choice: str | Dataset, data: str | Path | None, options: Mapping[str, Any]
+    choice: str | Dataset, data: str | Path | None, options: Mapping[str, Any], unit: str = "image"
 ) -> tuple[Dataset, DataRequest]:
     """The dataset, and what a result may say of how it was read."""
     options = changed(options)
@@ -61,6 +61,8 @@ def open_dataset(
                 f"{some(options or ['data'])} cannot apply to a Dataset that is already loaded."
             )
         return choice, DataRequest(name=choice.name)
+    if (choice, unit) == ("milk10k", "case"):  # whose single photos are the dermoscopic ones by default
+        options = {"modality": "both"} | options
     shared: dict[str, str | bool | None] = {"data": None} if data else {}
     for name, value in options.items():
         public = (value if isinstance(value, str) else comma_text(value)) if name in PUBLIC_OPTIONS else None

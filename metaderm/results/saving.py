@@ -26,7 +26,7 @@ CSV_ROWS = 100_000
 def _described(trial: Trial) -> dict[str, Any]:
     dataset, sampling, outline = trial.dataset, trial.sampling, trial.outline
     sizes = dataset.table["label"].value_counts()
-    copied = ("protocol", "split", "with_head", "shots", "episode_seed")
+    copied = ("protocol", "split", "with_head", "shots", "episode_seed", "unit")
     return {
         "dataset": dataset.name,
         "dataset_revision": dataset.revision,
@@ -43,6 +43,7 @@ def _described(trial: Trial) -> dict[str, Any]:
         "all_ways": sampling.ways == "all",
         "queries": trial.queries,
         "episodes": trial.count,
+        "kinds_apart": outline.kinds_apart,
         "own_suite": trial.given is not None,
         "suite": trial.suite,
         "listing": trial.listing,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from metaderm.data.cases import photo_kinds
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import find_protocol
 from metaderm.episodes.sampler import Sampling, sample_episodes
@@ -58,6 +59,12 @@ class Trial:
         """Equal for trials with the same episodes, however many of them they take."""
         table = self.dataset.table.iloc[self.outline.tested]
         sampling = vars(self.sampling) | {"queries": self.queries}
+        if sampling.pop("unit") == "case":
+            sampling["cases"] = content_key(pd.factorize(self.dataset.cases[self.outline.tested])[0])
+        if self.outline.kinds_apart:
+            sampling["kinds"] = content_key(
+                pd.factorize(photo_kinds(self.dataset.table)[table.index], sort=True)[0]
+            )
         columns = [table[name].tolist() for name in ("id", "label", "part")]
         key = content_key(
             columns, pd.factorize(table["group"])[0], [f.rare for f in self.outline.folds], sampling
@@ -107,7 +114,7 @@ class Trial:
         sampling, words = self.sampling, ["--suite", "SUITE"] * (self.given is not None)
         words += ["--ways", str(sampling.ways), "--shots", str(sampling.shots)]
         usual = vars(Sampling()) | {"queries": find_protocol(sampling.protocol).queries}
-        for name in ("protocol", "split", "queries", "episode_seed"):
+        for name in ("protocol", "split", "queries", "episode_seed", "unit"):
             if getattr(sampling, name) not in (None, usual[name]):
                 words += [f"--{name.replace('_', '-')}", str(getattr(sampling, name))]
         return words + ["--with-head"] * sampling.with_head + ["--episodes", str(self.count)]

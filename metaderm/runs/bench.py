@@ -7,6 +7,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from metaderm.config.settings import MAX_SWEEP, Settings, default_preset, read_toml, sectioned
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.exchange import read_suite
@@ -23,7 +25,7 @@ from metaderm.runs.job import Job
 from metaderm.runs.select import run_selected
 from metaderm.runs.sweep import run_jobs
 from metaderm.store.layout import out_folder
-from metaderm.text import some
+from metaderm.text import comma_list, some
 
 LEARNERS = ("reptile", "protonet", "finetune")
 SHOTS = (1, 3, 5)
@@ -56,6 +58,8 @@ def bench(
     queries: int | str | None = None,
     with_head: bool = False,
     episode_seed: int = 0,
+    unit: str = "image",
+    attributes: str | Sequence[str] = (),
     episodes: int | None = None,
     suite: str | Path | None = None,
     preset: str | None = None,
@@ -80,7 +84,8 @@ def bench(
         data: The dataset's folder or table. By default `$METADERM_DATA/NAME`.
         benchmark: A name such as "rare-skin", whose tasks are run on the datasets at hand. `dataset`, `ways`
             and `shots` then narrow them, and `data` is the folder that holds the datasets.
-        protocol, split, queries, with_head, episode_seed: As in `Sampling`.
+        protocol, split, queries, with_head, episode_seed, unit: As in `Sampling`.
+        attributes: Columns of the dataset that the learners see beside the images, such as "age,sex,site".
         episodes: The test episodes for every learner. By default the preset's.
         suite: A file from `metaderm episodes`, whose episodes are used instead.
         preset: quick, standard or paper.
@@ -98,7 +103,7 @@ def bench(
     seeds, learners = listed("seed", seed), listed("learner", learner)
     for number in seeds:
         check_range("seed", number, 0, 2**32 - 1)
-    sampling = Sampling(protocol, 2, 1, count_or_word(queries), split, with_head, episode_seed)
+    sampling = Sampling(protocol, 2, 1, count_or_word(queries), split, with_head, episode_seed, unit)
     asked: dict[str, Any] = {
         "dataset": [dataset] if isinstance(dataset, Dataset) else dataset,
         "ways": ways,
@@ -122,12 +127,16 @@ def bench(
             raise MetadermError("--suite holds the episodes of one dataset.")
         sampling, length, given = read_suite(Path(suite), work[0].dataset, work[0].samplings[0][0])
         work, episodes = [work[0]._replace(samplings=[(sampling,)])], suite_length(episodes, length)
-    stacks = _setting_stacks(config, settings or {}, variants or {"": {}}, episodes)
+    settings = dict(settings or {}) | ({"attributes": comma_list(attributes)} if attributes else {})
+    stacks = _setting_stacks(config, settings, variants or {"": {}}, episodes)
     folder, jobs, backbones = out_folder(out), [], listed("backbone", backbone)
     if math.prod(map(len, (work[0].samplings, learners, backbones, stacks, seeds))) > MAX_SWEEP:
         raise MetadermError(f"This sweep has more than {MAX_SWEEP:,} jobs. Split it.")
     for loaded, request, samplings in work:
         note(f"{loaded.name}: {len(loaded):,} images. Split: {loaded.split_rule}.")
+        if unit == "case" and loaded.lesions:
+            sizes = np.unique(loaded.cases, return_counts=True)[1]
+            note(f"  {len(sizes):,} cases, of which {(sizes > 1).sum():,} have more than one photo")
         for side, classes in (("head", loaded.head), ("tail", loaded.tail)):
             note(f"  {side} ({len(classes)}): {some(classes, 20)}")
         chosen, fitters = preset or default_preset(loaded.name), dict.fromkeys([*learners, *floors(loaded)])
@@ -188,4 +197,4 @@ def _work(
         tuple(replace(rules, ways=n, shots=k) for k in asked.get("shots", SHOTS))
         for n in asked.get("ways", [2])
     ]
-    return [Work(*open_dataset(choice, data, options), samplings) for choice in asked["dataset"]]
+    return [Work(*open_dataset(choice, data, options, rules.unit), samplings) for choice in asked["dataset"]]

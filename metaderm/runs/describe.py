@@ -11,12 +11,13 @@ from metaderm.config.settings import assignment, in_scope, shareable
 from metaderm.learners.catalog import FIXED_FLOORS
 from metaderm.learners.few_shot import FewShotInfo
 from metaderm.runs.plan import Plan
+from metaderm.text import comma_text
 
 CURVE_POINTS = 50
 
 
 def _shared_settings(plan: Plan) -> dict[str, Any]:
-    return shareable(plan.method.backbone) | shareable(plan.method.learner)
+    return shareable(plan.method.backbone) | shareable(plan.method.learner) | plan.method.attribute_settings
 
 
 def _command(plan: Plan) -> str:
@@ -28,11 +29,15 @@ def _command(plan: Plan) -> str:
     words += [*plan.trial.arguments(), "--preset", job.preset, "--seed", str(job.seed)]
     settings = _shared_settings(plan) | {"precision": method.run_settings.precision}
     given = (
-        list(in_scope(job.layers, method.scopes)) if isinstance(job.learner, str) else list(method.settings)
+        list(in_scope(job.layers, method.scopes))
+        if isinstance(job.learner, str)
+        else [*method.settings, *method.attribute_settings]
     )
     changed = [name for name in given if name in settings and method.learner_id.name not in FIXED_FLOORS]
     for name in changed:
-        if settings[name] is not None:
+        if name == "attributes":
+            words += ["--attributes", comma_text(settings[name])]
+        elif settings[name] is not None:
             words += ["--set", assignment(name, settings[name])]
     named = method.display_name and "display_name" in given
     return shlex.join(words + ["--set", assignment("display_name", method.display_name)] * bool(named))

@@ -26,8 +26,9 @@ def _probabilities(plan: Plan, episodes: Episodes, models: list[FewShotModel], s
             for fold in np.unique(episodes.fold[missing]):
                 # All of the fold's images, so that a resumed test rounds as an unbroken one does.
                 rows, numbers = episodes[episodes.fold == fold].rows, missing[episodes.fold[missing] == fold]
+                attributes = plan.attributes(fold, rows), plan.method.run_settings.attribute_weight
                 for batch, values in solve(
-                    models[fold], plan.job.dataset, episodes[numbers], plan.compute, rows
+                    models[fold], plan.job.dataset, episodes[numbers], plan.compute, rows, *attributes
                 ):
                     yield numbers[batch], values
                     bar.update(len(batch))

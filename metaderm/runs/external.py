@@ -1,10 +1,12 @@
 """`metaderm score`: a record like ours, from probabilities that another program computed."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.pretraining import saw_test_set
+from metaderm.data.attributes import attribute_columns
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.exchange import read_suite
 from metaderm.episodes.sampler import Sampling, count_or_word
@@ -16,6 +18,7 @@ from metaderm.results.trial import Trial, suite_length
 from metaderm.scoring.predictions import read_predictions
 from metaderm.store.keys import content_key
 from metaderm.store.layout import out_folder
+from metaderm.text import comma_list, comma_text
 
 EPISODES = 600
 
@@ -29,6 +32,7 @@ def score_predictions(
     pretraining: str,
     transductive: bool,
     backbone: str = "",
+    attributes: str | Sequence[str] = (),
     suite: str | Path | None = None,
     ways: int | str = 2,
     shots: int = 5,
@@ -37,6 +41,7 @@ def score_predictions(
     queries: int | str | None = None,
     with_head: bool = False,
     episode_seed: int = 0,
+    unit: str = "image",
     episodes: int | None = None,
     seed: int = 0,
     out: str | Path = "runs",
@@ -52,8 +57,9 @@ def score_predictions(
         pretraining: The data behind its starting weights, or "none".
         transductive: Whether a query's score may depend on the other queries.
         backbone: Its network's name.
+        attributes: Those that it saw beside the images, such as "age,sex,site".
         suite: A file from `metaderm episodes`. Without one, the arguments below draw the episodes.
-        ways, shots, protocol, split, queries, with_head, episode_seed: As in `Sampling`.
+        ways, shots, protocol, split, queries, with_head, episode_seed, unit: As in `Sampling`.
         episodes: How many there are. By default all of `suite`, or 600.
         seed: The one that the method was trained with.
         out: The folder for the record.
@@ -63,9 +69,9 @@ def score_predictions(
         raise MetadermError("Name the method with --learner, and its --pretraining: the data, or none.")
     check_range("seed", seed, 0, 2**32 - 1)
     sampling = Sampling(
-        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed
+        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed, unit
     )
-    folder, (loaded, request) = out_folder(out), open_dataset(dataset, data, options)
+    folder, (loaded, request) = out_folder(out), open_dataset(dataset, data, options, unit)
     count, given = EPISODES if episodes is None else episodes, None
     if suite:
         sampling, length, given = read_suite(Path(suite), loaded, sampling)
@@ -74,6 +80,9 @@ def score_predictions(
     drawn = trial.episodes()
     probabilities = read_predictions(Path(predictions), loaded, drawn)
     declared = ["--pretraining", pretraining, "--transductive" if transductive else "--inductive"]
+    seen = comma_list(attributes)
+    attribute_columns(loaded, seen)
+    declared += ["--attributes", comma_text(seen)] * bool(seen)
     named = ["--learner", learner, *["--backbone", backbone] * bool(backbone), *declared, "--seed", str(seed)]
     key = content_key(trial.key, named, probabilities)
     corpus = "" if pretraining.strip().lower() == "none" else pretraining
@@ -86,6 +95,7 @@ def score_predictions(
         "learner": learner,
         "backbone": backbone,
         "preset": EXTERNAL,
+        "settings": {"attributes": seen} if seen else {},
         "seed": seed,
         "transductive": transductive,
         "pretraining": corpus,

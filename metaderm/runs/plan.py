@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from metaderm.backbones.base import Lookup
+import numpy as np
+
+from metaderm.backbones.no_pixels import NoPixels
 from metaderm.compute import Compute, plan_compute
 from metaderm.config.settings import names_file, preset_settings
+from metaderm.data.attributes import attribute_columns, attribute_vectors
 from metaderm.episodes.sampler import Sampling
+from metaderm.errors import MetadermError
 from metaderm.learners.method import Method, resolve_method
 from metaderm.results.trial import Trial
 from metaderm.runs.job import Job
@@ -59,14 +63,20 @@ class Plan:
             name = re.sub(rf"\b{setting}=.*?(?= [\w.]+=|$)", hidden, name)
         return name
 
+    def attributes(self, fold: int, rows: np.ndarray) -> np.ndarray | None:
+        """[len(rows), A], if the learner sees any."""
+        names, training_rows = self.method.run_settings.attributes, self.trial.outline.folds[fold].train
+        return attribute_vectors(self.job.dataset, names, rows, training_rows) if names else None
+
     @cached_property
     def key(self) -> str:
-        dataset, backbone = self.job.dataset, self.method.backbone
+        dataset, settings = self.job.dataset, self.method.attribute_settings
         needs_masks = "masks" in self.method.learner.needs
         masks = dataset.masks(64, self.trial.outline.tested)[:] if needs_masks else None
-        attribute = backbone.attribute(dataset) if isinstance(backbone, Lookup) else None
+        columns = attribute_columns(dataset, self.method.run_settings.attributes)
+        attributes = [settings, dataset.table[columns].to_numpy()] if settings else None
         models = [preparation.key for preparation in self.preparations]
-        return content_key(self.trial.key, masks, attribute, models, self.job.seed, self.compute.precision)
+        return content_key(self.trial.key, masks, attributes, models, self.job.seed, self.compute.precision)
 
     @property
     def record_path(self) -> Path:
@@ -83,6 +93,9 @@ def plan_job(job: Job) -> list[Plan]:
             Trial(job.dataset, replace(first, shots=1), 1, job.suite).outline.ways, MAX_TRAINING_WAYS
         )
     method = resolve_method(job.learner, job.backbone, preset_settings(job.preset), job.layers, training_ways)
+    needs_attributes = "attributes" in method.learner.needs or isinstance(method.backbone, NoPixels)
+    if needs_attributes and not method.run_settings.attributes:
+        raise MetadermError(f"{method.title} needs attributes. Name them, as in --attributes age,sex,site.")
     plans = [
         Plan(job, method, plan_compute(job.device, job.precision or method.run_settings.precision), sampling)
         for sampling in job.samplings
@@ -90,6 +103,7 @@ def plan_job(job: Job) -> list[Plan]:
     for plan in plans:
         for preparation in plan.preparations:
             preparation.check()
-        for fold in plan.trial.outline.folds:
+        for number, fold in enumerate(plan.trial.outline.folds):
             method.backbone.check_unseen(job.dataset, fold)
+            plan.attributes(number, fold.test[:1])
     return plans

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from metaderm.compute import local_compute
 from metaderm.config.settings import assignment, flatten, in_scope, preset_settings
 from metaderm.errors import MetadermError
-from metaderm.learners.catalog import UNTRAINED
+from metaderm.learners.catalog import ATTRIBUTES, FLOORS, UNTRAINED
 from metaderm.learners.method import check_settings, resolve_method
 from metaderm.progress import note
 from metaderm.results.record import Record, stored_record, write_record
@@ -40,7 +41,8 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
     check_settings([plans[0].method for plans in planned], [layer for job in jobs for layer in job.layers])
     if limits := [limit for plans in planned if (limit := plans[0].method.most_episodes)]:
         planned = [_shortened(plans, min(limits)) for plans in planned]
-    planned += [plan_job(floor) for plans in planned if (floor := _untrained(plans[0]))]
+    floors = [follower(plans[0]) for follower in (_untrained, _without_pixels) for plans in planned]
+    planned += [plan_job(floor) for floor in floors if floor]
     distinct: dict[tuple[Path, ...], list[Plan]] = {}
     for plans in planned:
         paths = tuple(plan.record_path for plan in plans)
@@ -72,8 +74,22 @@ def _untrained(plan: Plan) -> Job | None:
     given = in_scope(job.layers, method.scopes)
     implied = [assignment(name, value) for name, value in changes.items() if name not in given]
     variant = " ".join([job.variant, *implied] if isinstance(job.learner, str) else [job.variant]).strip()
-    layers = (changes | {name: given[name] for name in given.keys() & flatten(method.run_settings)},)
+    layers = (changes | _run_settings(plan),)
     return replace(job, learner=UNTRAINED, backbone=backbone, layers=layers, variant=variant, selection=None)
+
+
+def _without_pixels(plan: Plan) -> Job | None:
+    """The floor of a method that sees attributes: those alone, on the same episodes."""
+    if not plan.method.run_settings.attributes or plan.method.learner_id.name in FLOORS:
+        return None
+    layers = (_run_settings(plan),)
+    return replace(plan.job, learner=ATTRIBUTES, backbone=None, layers=layers, selection=None)
+
+
+def _run_settings(plan: Plan) -> dict[str, Any]:
+    """Those that the user gave, and the attributes, which a learner may have asked for."""
+    settings, given = flatten(plan.method.run_settings), in_scope(plan.job.layers, plan.method.scopes)
+    return {name: given[name] for name in given.keys() & settings} | plan.method.attribute_settings
 
 
 def run_jobs(jobs: list[Job], execution: Execution) -> Records:

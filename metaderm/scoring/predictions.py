@@ -30,7 +30,10 @@ def prediction_table(dataset: Dataset, episodes: Episodes, probabilities: np.nda
 
 
 def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.ndarray:
-    """Probabilities [E, Q, W] from such a table, which must answer every query exactly once."""
+    """Probabilities [E, Q, W] from such a table, which must answer every query exactly once.
+
+    A case is answered under any of its photos. Answers for several of them are averaged.
+    """
     table = read_table(path, ("episode", "image", "class", "probability"), encoding=dataset.encoding)
     if table.empty:
         raise MetadermError(f"{path} holds no predictions.")
@@ -46,7 +49,10 @@ def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.nda
     )
     asked, place = np.nonzero(episodes.query >= 0)
     queries = pd.Index(asked * len(dataset) + episodes.query[asked, place])
-    query = queries.get_indexer(episode * len(dataset) + image_rows(dataset, table, path))
+    photo = image_rows(dataset, table, path)
+    query = queries.get_indexer(
+        episode * len(dataset) + (photo if episodes.cases is None else episodes.cases[photo])
+    )
     refuse_rows(table, query < 0, path, "{image} is not a query of episode {episode} under these options")
     numbered = {folded(name): number for number, name in enumerate(episodes.names)}
     codes, spellings = pd.factorize(table["class"])
@@ -56,11 +62,11 @@ def read_predictions(path: Path, dataset: Dataset, episodes: Episodes) -> np.nda
     )
     refuse_rows(table, ~matches.any(1), path, "{class} is not a class of episode {episode}")
     cells = query * episodes.ways + matches.argmax(1)
-    refuse_rows(
-        table, pd.Index(cells).duplicated(), path, "episode {episode} already has {class} for {image}"
-    )
+    repeated = pd.Index(cells * len(dataset) + photo).duplicated()
+    refuse_rows(table, repeated, path, "episode {episode} already has {class} for {image}")
     given = np.full((len(queries), episodes.ways), np.nan)
-    given.flat[cells] = values
+    answers = np.bincount(cells)[cells]
+    given.flat[cells] = np.bincount(cells, values)[cells] / answers
     for number, way in np.argwhere(np.isnan(given))[:1]:
         image = dataset.table["image"].iloc[episodes.query[asked[number], place[number]]]
         name = episodes.names[episodes.classes[asked[number], way]]

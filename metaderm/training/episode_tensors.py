@@ -115,6 +115,8 @@ def episode_tensors(
     """
     check_range("size", size, 8, 1024)
     sampling = sampling or Sampling()
+    if "case" in (sampling.unit, (training or sampling).unit):
+        raise MetadermError("These tensors hold single photos. For cases, see sample_episodes(...).photos.")
     suite = sample_episodes(dataset, sampling, episodes)
     check_range("fold", fold, 0, len(suite.folds) - 1)
     head = dataset.take(suite.folds[fold].train)

@@ -131,7 +131,7 @@ def gathered(batches):
     return values[numbers.argsort()]
 
 
-CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable", "clinic")]
+CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable", "clinic", "attributes")]
 CASES += [
     ("reptile", {"adapt_layers": "classifier"}),
     ("finetune", {"adapt_optimizer": "muon"}),

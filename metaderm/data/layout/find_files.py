@@ -19,7 +19,7 @@ from metaderm.data.tables.columns import FOLDER_NAMES, named_columns, one_column
 from metaderm.errors import MetadermError
 from metaderm.text import counted, file_text, folded
 
-_FOUND = ["at", "id", "key", "together", ORIGIN, MASK, "no_file"]
+_FOUND = ["at", "id", "key", "together", ORIGIN, MASK, "no_file", "column"]
 
 
 def find_files(
@@ -48,7 +48,7 @@ def find_files(
 
 def _records(
     table: Listing, columns: list[str], mask_columns: list[str], locator: Locator, wanted: str
-) -> Iterator[tuple[int, str, str, str, str | None, str | None, str]]:
+) -> Iterator[tuple[int, str, str, str, str | None, str | None, str, str]]:
     written, parts = table.cells.to_numpy(), table.found[["part", "named_part"]].to_numpy()
 
     def hints(row: int) -> set[str]:
@@ -66,12 +66,22 @@ def _records(
     for row, (number, named, (mask_cell, mask)) in enumerate(
         zip(table.found["row"], images, masks, strict=True)
     ):
-        filled = [(cell, hit) for cell, hit in named if cell]  # of several columns, some may be empty
-        for cell, hit in filled or named[:1]:
+        cells = [(column, cell, hit) for column, (cell, hit) in zip(columns, named, strict=True)]
+        filled = [entry for entry in cells if entry[1]]  # of several columns, some may be empty
+        for column, cell, hit in filled or cells[:1]:
             keys = list(map(file_text, hit.files))
             if problem := _problem(cell, hit, mask_cell, mask, len(filled)):
                 lost = NO_FILE + (folded(stem(clean(cell))) if cell else f"{table.name} {number}")
-                yield row, f"{cell} (row {number})", keys[0] if keys else lost, "", None, None, problem
+                yield (
+                    row,
+                    f"{cell} (row {number})",
+                    keys[0] if keys else lost,
+                    "",
+                    None,
+                    None,
+                    problem,
+                    column,
+                )
                 continue
             together = (
                 f"row {number} of {table.name}" if len(columns) > 1 else hit.folder and f"{hit.folder}/"
@@ -86,6 +96,7 @@ def _records(
                     origin,
                     str(locator.root / mask.files[0]) if mask_cell else None,
                     "",
+                    column,
                 )
 
 

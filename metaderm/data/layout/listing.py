@@ -20,6 +20,7 @@ class Listing:
     - `id`, ORIGIN and MASK: the image's name and files, or `no_file`: why the row has none;
     - `key`: by which tables are joined, which is the `id` wherever there is a file;
     - `together`: shared by the images that one row or one folder cell stands for;
+    - `column`: the table's column that names the image, if a table does;
     - `label`, or `no_label`: why the row has none;
     - `part`, from a column, and `named_part`, from the name of the table or of a folder.
     """

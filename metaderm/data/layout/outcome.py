@@ -12,7 +12,7 @@ from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
 from metaderm.data.options import DataOptions, is_off
 from metaderm.data.parts import part_of_path
-from metaderm.data.source import COLUMNS, MASK, NO_GROUP_IDS, ORIGIN, Source
+from metaderm.data.source import COLUMNS, LESION, MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.split import divided_by_parts
 from metaderm.data.tables.files import attribute_name
 from metaderm.text import counted, file_text, some
@@ -65,6 +65,11 @@ def source_of(name: str, joined: Listing, locator: Locator, options: DataOptions
         while attribute in COLUMNS or attribute in attributes:
             attribute += "_"
         attributes[attribute] = cells[column]
+    # Several image columns are the photos of one case, and headings such as clinic and derm are their kinds.
+    of_one_row = (found["together"] != "") & ~found["together"].str.endswith("/")
+    table[LESION] = found["together"].where(of_one_row, "")
+    if of_one_row.any() and (dermoscopic := found["column"].str.contains("derm", case=False)).any():
+        attributes.setdefault("modality", found["column"].mask(dermoscopic, "dermoscopic"))
     table = pd.concat([table, pd.DataFrame(attributes, table.index)], axis=1).set_axis(
         found["row"].to_numpy()
     )

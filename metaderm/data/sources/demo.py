@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from metaderm.data.options import DataOptions
-from metaderm.data.source import Source
+from metaderm.data.source import LESION, Source
 from metaderm.data.sources.arrays import array_table
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
@@ -65,7 +65,7 @@ def read(place: Path, options: DataOptions) -> Source:
     rule = f"the {len(HEAD)} largest classes are the head and the {len(TAIL)} smallest the tail"
     return Source(
         "demo",
-        table,
+        table.assign(**{LESION: table["group"]}),
         head=tuple(HEAD),
         tail=tuple(TAIL),
         split_rule=rule,

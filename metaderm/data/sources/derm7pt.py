@@ -6,7 +6,7 @@ import pandas as pd
 
 from metaderm.data.folders import is_image, nearest, only
 from metaderm.data.options import DataOptions
-from metaderm.data.source import Source
+from metaderm.data.source import LESION, Source
 from metaderm.data.sources.published import (
     files_under,
     known_values,
@@ -94,7 +94,7 @@ def read(place: Path, options: DataOptions) -> Source:
     named = {*meta["derm"].str.lower(), *meta["clinic"].str.lower(), *names}
     return Source(
         "derm7pt",
-        table,
+        table.assign(**{LESION: table["group"]}),
         head=HEAD,
         tail=TAIL,
         split_rule="Mahajan et al. (2020): the 13 largest diagnoses are the head and 5 rare ones the tail",

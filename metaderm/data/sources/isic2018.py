@@ -6,7 +6,7 @@ import pandas as pd
 
 from metaderm.data.folders import nearest, only, stem
 from metaderm.data.options import DataOptions
-from metaderm.data.source import MASK, NO_GROUP_IDS, Source
+from metaderm.data.source import LESION, MASK, NO_GROUP_IDS, Source
 from metaderm.data.sources.published import (
     files_under,
     images_by_stem,
@@ -59,7 +59,7 @@ def read(place: Path, options: DataOptions) -> Source:
     ungrouped = int((table["group"] == "").sum())
     return Source(
         "isic2018",
-        table,
+        table.assign(**{LESION: table["group"]}),
         head=HEAD,
         tail=TAIL,
         split_rule="Mahajan et al. (2020): the 4 largest classes are the head and the 3 smallest the tail",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from metaderm.data.folders import nearest, only, stem
 from metaderm.data.options import DataOptions
-from metaderm.data.source import Source
+from metaderm.data.source import LESION, Source
 from metaderm.data.sources.published import (
     files_under,
     images_by_stem,
@@ -98,7 +98,7 @@ def read(place: Path, options: DataOptions) -> Source:
         table = table[table["modality"] == modality]
     return Source(
         "milk10k",
-        table,
+        table.assign(**{LESION: table["group"]}),
         head=HEAD,
         tail=TAIL,
         validation=VALIDATION,
