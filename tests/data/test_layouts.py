@@ -12,7 +12,7 @@ from PIL import Image
 from metaderm import MetadermError, Sampling, load_dataset, sample_episodes
 from metaderm.data.options import DataOptions
 from metaderm.data.selection import select
-from metaderm.data.source import MASK, ORIGIN
+from metaderm.data.source import LESION, MASK, ORIGIN
 from metaderm.data.sources import custom
 
 KINDS = ["MEL", "NV", "BCC", "DF"]
@@ -456,7 +456,7 @@ def test_unrelated_files_block_nothing_but_an_unreadable_table_of_ids_does(root)
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text("")
     source = read(root)
-    assert set(source.table) == {"id", "image", "label", "group", "part", ORIGIN, MASK}
+    assert set(source.table) == {"id", "image", "label", "group", "part", ORIGIN, LESION, MASK}
     assert (sorted(seen(source)[0]), source.table["group"].is_unique) == (sorted(LABELS), True)
     for encoding in ("cp1252", "utf-16"):
         table(root / "ids.csv", encoding, fichier=NAMES, lesion=[f"é{n}" for n in PAIRS])
