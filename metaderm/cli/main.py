@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import io
+import os
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -93,6 +94,8 @@ def _print_any_text() -> None:
 def main() -> None:
     _print_any_text()
     keep_freed_memory()
+    # pandas uses pyarrow if it is there, whose own allocator reserves a gigabyte that counts against a cap.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     atexit.register(gc.freeze)  # collecting torch's objects at exit takes a second
     try:
         with one_command():
