@@ -24,11 +24,11 @@ def isolated_folders(tmp_path_factory, monkeypatch):
 def table_dataset():
     """Makes a dataset without pixels from each image's label and group."""
 
-    def make(labels, groups, tail, parts="", **facts):
+    def make(labels, groups, tail, parts="", **fields):
         ids = [f"{row:06}" for row in range(len(labels))]
         table = pd.DataFrame({"id": ids, "image": ids, "label": labels, "group": groups, "part": parts})
-        head = tuple(sorted(set(labels) - set(tail) - set(facts.get("validation", ()))))
-        return Dataset("table", table.astype(str), head, tuple(tail), "given", **facts)
+        head = tuple(sorted(set(labels) - set(tail) - set(fields.get("validation", ()))))
+        return Dataset("table", table.astype(str), head, tuple(tail), "given", **fields)
 
     return make
 

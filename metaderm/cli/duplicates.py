@@ -27,13 +27,13 @@ def duplicates(
 
     Example: metaderm audit duplicates --dataset isic2018
     """
-    from metaderm.data.load import load_dataset
+    from metaderm.data.load import read_dataset
     from metaderm.duplicates import BACKBONE, SIZE, find_duplicates
     from metaderm.progress import note
     from metaderm.reports.contact_sheet import save_duplicates, summary_text
     from metaderm.store.layout import out_folder
 
-    loaded = load_dataset(dataset, data, **asdict(options))
+    loaded = read_dataset(dataset, data, **asdict(options))
     out_folder(out)
     found = find_duplicates(
         loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size, device=device

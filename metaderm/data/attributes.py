@@ -24,6 +24,7 @@ _HEADINGS = {
 # These match `name_words`.
 _FROM_DIAGNOSIS = re.compile(
     r"diagnos|\bdx\b|label|target|benign|malignan|histolog|patholog|biops|management|treatment|\bicd\b|snomed"
+    r"|breslow|thick|mitotic"
 )
 _NUMBER = re.compile(r"^[<>~]?=? ?(-?\d+(?:[.,]\d+)?) ?\+? ?[a-z]*$")  # 45, 4,5 mm, >90 or 85+
 

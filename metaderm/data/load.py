@@ -30,7 +30,7 @@ from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
 from metaderm.text import counted, printable
 
-__all__ = ["image_files", "labelled_images", "load_dataset"]
+__all__ = ["image_files", "labelled_images", "read_dataset"]
 
 _READERS = {
     "demo": demo.read,
@@ -46,7 +46,7 @@ _READERS = {
 _ADVICE = "Mend them, or add --skip-bad-images to go on without them as a partial copy."
 
 
-def load_dataset(name: str, data: str | Path | None = None, **options: Any) -> Dataset:
+def read_dataset(name: str, data: str | Path | None = None, **options: Any) -> Dataset:
     """What `metaderm.load_dataset` does, without importing torch."""
     chosen = data_options(**options)
     return accepted(inspect_dataset(name, data, chosen), chosen)

@@ -127,4 +127,4 @@ def load_dataset(name: str, data: str | Path | None = None, **options: Any) -> D
         **options: The options of `metaderm data check`, with underscores, such as `tail`, `where` or
             `label_column`.
     """
-    return Dataset.of(load.load_dataset(name, data, **options))
+    return Dataset.of(load.read_dataset(name, data, **options))

@@ -77,7 +77,7 @@ class Leaderboard:
         firsts = {(board.first.dataset, board.first.tail): board.first for board in self.boards}.values()
         if data and len({first.dataset for first in firsts}) > 1:
             raise MetadermError("--data is the place of one dataset. Choose it with --dataset.")
-        return [record.open_dataset(data, **options) for record in firsts]
+        return [record.reopen(None, data, options)[0] for record in firsts]
 
     def tables(self, wide: bool = False) -> list[Section]:
         """`wide` gives the methods' whole labels, and adds the scores that a page has no room for."""

@@ -8,7 +8,7 @@ from typing import Any
 from metaderm.config.settings import Settings, assignment, names_file
 from metaderm.data.catalog import default_folder
 from metaderm.data.dataset import Dataset
-from metaderm.data.load import load_dataset
+from metaderm.data.load import read_dataset
 from metaderm.data.options import changed
 from metaderm.errors import MetadermError
 from metaderm.store.documents import Frozen
@@ -67,7 +67,7 @@ def open_dataset(
     for name, value in options.items():
         public = (value if isinstance(value, str) else comma_text(value)) if name in PUBLIC_OPTIONS else None
         shared[name] = True if value is True else public
-    return load_dataset(choice, data, **options), DataRequest(name=choice, options=shared)
+    return read_dataset(choice, data, **options), DataRequest(name=choice, options=shared)
 
 
 def recorded_command(

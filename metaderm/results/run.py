@@ -67,7 +67,9 @@ class Result(Run):
             data: Where the dataset is, if not in its default place.
             options: Fields of `DataOptions`. Private ones, such as `where`, must be given again.
         """
-        return self.reopen(None, data, options)[0]
+        from metaderm.data import torch_dataset  # it imports torch
+
+        return torch_dataset.Dataset.of(self.reopen(None, data, options)[0])
 
     def reopen(
         self, dataset: str | Dataset | None, data: str | Path | None, options: Mapping[str, Any]

@@ -52,7 +52,7 @@ def test_it_works_in_a_data_loader_and_survives_pickling(clinic):
 
 def test_a_command_loads_data_without_slow_imports(clinic):
     code = (
-        "import sys; from metaderm.data import load; load.load_dataset('custom', sys.argv[1]);"
+        "import sys; from metaderm.data import load; load.read_dataset('custom', sys.argv[1]);"
         "print(*{'torch', 'scipy', 'sklearn', 'matplotlib', 'openpyxl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, clinic[1]], text=True).strip() == ""

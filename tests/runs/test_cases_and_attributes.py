@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from metaderm import Learner, MetadermError, Sampling, bench, reproduce_record, sample_episodes
+from metaderm import Learner, MetadermError, Sampling, bench, read_record, reproduce_record, sample_episodes
 from metaderm.audits.subject import open_subject
 from metaderm.compute import Compute
 from metaderm.data.attributes import attribute_vectors
@@ -148,4 +148,7 @@ def test_a_record_of_cases_is_scored_again_and_rerun(metaderm):
         metaderm("score", str(next(Path("runs/predictions").iterdir())), *words, *declared)
     )
     assert (theirs["suite"], theirs["accuracy"], theirs["unit"]) == (ours["suite"], ours["accuracy"], "case")
-    assert "exactly" in reproduce_record(next(Path("runs/records").glob("*color*"))).notes[0]
+    record = read_record(next(Path("runs/records").glob("*color*")))
+    assert "exactly" in reproduce_record(record.path).notes[0]
+    assert isinstance(dataset := record.open_dataset(), torch.utils.data.Dataset)
+    assert record.open_episodes(dataset).table(dataset).equals(pd.read_csv("episodes.csv"))
