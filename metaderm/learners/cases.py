@@ -21,11 +21,11 @@ def pooled(vectors: Tensor, cases: np.ndarray) -> Tensor:
         vectors: [N, D] embeddings of photos, best taken after whitening.
         cases: [N] a number or a name for each photo's case.
     """
-    order = np.argsort(cases, kind="stable")
-    counts = torch.as_tensor(np.unique(cases, return_counts=True)[1], device=vectors.device)
-    photos = torch.cat([vectors, vectors.norm(dim=1, keepdim=True)], 1)[torch.as_tensor(order)]
-    means = torch.segment_reduce(photos, "mean", lengths=counts)
-    return F.normalize(means[:, :-1], dim=1) * means[:, -1:]
+    names, numbers = np.unique(cases, return_inverse=True)
+    photos = torch.cat([vectors, vectors.norm(dim=1, keepdim=True), torch.ones_like(vectors[:, :1])], 1)
+    places = (torch.as_tensor(numbers, device=vectors.device),)
+    sums = photos.new_zeros(len(names), photos.shape[1]).index_put(places, photos, accumulate=True)
+    return F.normalize(sums[:, :-2], dim=1) * sums[:, -2:-1] / sums[:, -1:]
 
 
 def photo_episodes(episodes: Episodes) -> Iterator[tuple[np.ndarray, Episodes, np.ndarray]]:

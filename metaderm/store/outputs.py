@@ -21,7 +21,7 @@ from metaderm.store.keys import bytes_key
 HEAD_BYTES = 1 << 16
 # Tables that are meant to be edited, such as groups.csv, must not be listed.
 _OUTPUT_HEADS = (
-    rb"episode,role,image,label,group\r?\n",
+    rb"episode,role,image,label,group(,case)?\r?\n",
     rb"fold,image,label,group\r?\n",
     rb"image,l_star,b_star,ita,tone\b",
     rb"(dataset,split,protocol,ways,shots|section,table|table),division,",

@@ -10,7 +10,7 @@ from metaderm import Sampling, sample_episodes
 from metaderm.backbones.encoder import Encoder
 from metaderm.backbones.space import BatchSpace, Space
 from metaderm.compute import Compute, plan_compute, send
-from metaderm.learners.catalog import FIXED_FLOORS, LEARNERS
+from metaderm.learners.catalog import ATTRIBUTES, FIXED_FLOORS, LEARNERS
 from metaderm.learners.method import resolve_method
 from metaderm.learners.solve import solve
 from metaderm.learners.support import Support
@@ -22,7 +22,7 @@ from tests.learners.fake_cuda import fake_cuda
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
 
 BRIEF = {"steps": 1, "tasks": 1, "inner_steps": 1, "adapt_steps": 1, "finetune": {"adapt_layers": "all"}}
-NAMES = [name for name in LEARNERS if name not in FIXED_FLOORS]
+NAMES = [name for name in LEARNERS if name not in (*FIXED_FLOORS, ATTRIBUTES)]
 METHODS = {name: resolve_method(name, layers=[BRIEF]) for name in NAMES}
 RECIPES = {method.recipe_key: name for name, method in METHODS.items() if method.learner.recipe}
 
@@ -63,6 +63,16 @@ def test_every_learner_solves_several_episodes_at_once_on_cuda(stripes, learner)
     with fake_cuda():
         ((_, probabilities),) = solve(model.to("cuda"), dataset, episodes, Compute("cuda", "bfloat16"))
     assert probabilities.shape == (3, 4, 2)
+
+
+@pytest.mark.parametrize("learner", ["protonet", "finetune"])
+def test_cases_with_attributes_are_solved_on_cuda(stripes, learner):
+    model, dataset = untrained(METHODS[learner]), stripes(case_column="group")
+    episodes = sample_episodes(dataset, Sampling(shots=1, queries=2, unit="case"), 2)
+    given = {"attributes": np.ones((len(episodes.rows), 3), np.float32), "attribute_weight": 1}
+    with fake_cuda():
+        ((_, probabilities),) = solve(model.to("cuda"), dataset, episodes, Compute("cuda"), **given)
+    assert probabilities.shape == (2, 4, 2)
 
 
 @pytest.mark.parametrize("learner", ["protonet", "finetune"])
