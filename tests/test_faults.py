@@ -181,7 +181,7 @@ def settings_objects():
     return [
         Robustness(),
         TaxonomyTraining(),
-        *(own for m in methods for own in (m.learner, m.backbone, m.budget)),
+        *(own for m in methods for own in (m.learner, m.backbone, m.run_settings)),
     ]
 
 

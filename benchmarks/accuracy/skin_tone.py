@@ -28,9 +28,9 @@ from metaderm.audits.breakdown.scores import accuracy_interval
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.audits.skin_tone.distribution import agreement
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene
-from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
+from metaderm.audits.skin_tone.ita import angle, cielab, tone_names, typical
 from metaderm.audits.skin_tone.tones import outliner_for
-from metaderm.audits.skin_types import TYPES, column_types, type_columns
+from metaderm.audits.skin_types import TONES, TYPES, column_types, type_columns
 from metaderm.data.images.pictures import Pictures
 from metaderm.progress import progress
 from metaderm.reports.tables import aligned, sections_text

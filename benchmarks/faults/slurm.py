@@ -15,7 +15,7 @@ from pathlib import Path
 
 import metaderm
 from metaderm.config.settings import Settings, single
-from metaderm.runs.sweep import JobsFailed
+from metaderm.results.records import JobsFailed
 
 SWEEP = {"dataset": "demo", "learner": "protonet,simpleshot,lda", "backbone": "plain", "shots": 5}
 STEPS = {"episodic.steps": 1500, "supervised.steps": 400}

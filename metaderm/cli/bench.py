@@ -92,8 +92,8 @@ def bench(
     from metaderm.progress import note
     from metaderm.reports.leaderboard import format_leaderboard
     from metaderm.reports.results import format_results
+    from metaderm.results.records import JobsFailed
     from metaderm.runs import bench as library
-    from metaderm.runs.sweep import JobsFailed
 
     def show(records: list[Any]) -> None:
         print(

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from metaderm.errors import MetadermError
 from metaderm.results.record import Record
+from metaderm.text import counted
 
 SHOWN = 12  # records in a `repr`
 _COLUMNS = (
@@ -35,6 +37,17 @@ class Records(list[Record]):
     def to_frame(self) -> pd.DataFrame:
         """As `metaderm.results_frame`."""
         return results_frame(self)
+
+
+class JobsFailed(MetadermError):
+    """Some jobs failed. `records` holds the results of the others."""
+
+    def __init__(self, failures: list[str], records: Records) -> None:
+        listed = "".join(f"\n  {failure}" for failure in failures)
+        super().__init__(
+            f"{counted(len(failures), 'job')} failed. Running again does only what is missing.{listed}"
+        )
+        self.records = records
 
 
 def _row(record: Record) -> dict[str, Any]:

@@ -20,10 +20,8 @@ from metaderm.store.keys import content_key
 
 def rows_key(dataset: Dataset, rows: np.ndarray) -> str:
     """Of these images' contents, labels and grouping."""
-    table = dataset.table.iloc[rows]
-    return content_key(
-        dataset.hashes[rows].tolist(), table["label"].tolist(), pd.factorize(table["group"])[0]
-    )
+    labels, groups = (dataset.table[column].iloc[rows] for column in ("label", "group"))
+    return content_key(dataset.hashes[rows].tolist(), labels.tolist(), pd.factorize(groups)[0])
 
 
 def suite_length(wanted: int | None, length: int) -> int:

@@ -22,8 +22,6 @@ from metaderm.results.trial import suite_length
 from metaderm.runs.at_hand import Work, benchmark_work
 from metaderm.runs.executors.options import Execution
 from metaderm.runs.job import Job
-from metaderm.runs.select import run_selected
-from metaderm.runs.sweep import run_jobs
 from metaderm.store.layout import out_folder
 from metaderm.text import comma_list, some
 
@@ -159,6 +157,10 @@ def bench(
                 samplings, fitters, backbones, stacks, seeds
             )
         ]
+    # These import torch, which a mistake in the data or the options should not have to wait for.
+    from metaderm.runs.select import run_selected
+    from metaderm.runs.sweep import run_jobs
+
     return run_selected(jobs, execution, select) if select else run_jobs(jobs, execution)
 
 

@@ -78,7 +78,7 @@ class Plan:
         models = [preparation.key for preparation in self.preparations]
         return content_key(self.trial.key, masks, attributes, models, self.job.seed, self.compute.precision)
 
-    @property
+    @cached_property
     def record_path(self) -> Path:
         return self.trial.record_path(
             self.job.out, self.method.learner_id.name, self.method.backbone_id.name, self.key

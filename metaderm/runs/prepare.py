@@ -1,7 +1,7 @@
 """Everything that a method learns from the head, done once and kept under `--out`/models."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +58,7 @@ class Preparation:
     def _trains(self) -> bool:
         return bool(self.method.learner.recipe or self.method.learner.module_recipe())
 
-    @property
+    @cached_property
     def training_key(self) -> str:
         if self.method.backbone.frozen:
             return ""
@@ -66,11 +66,11 @@ class Preparation:
         images = rows_key(self.dataset, self.rows)
         return content_key(self.method.network_key, self.method.recipe_key, images, self.seed, compute)
 
-    @property
+    @cached_property
     def references(self) -> np.ndarray:
         return reference_rows(self.dataset, self.rows, self.method.learner.reference_count)
 
-    @property
+    @cached_property
     def key(self) -> str:
         images, seed = (
             rows_key(self.dataset, self.references),

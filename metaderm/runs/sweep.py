@@ -6,28 +6,15 @@ from typing import Any
 
 from metaderm.compute import local_compute
 from metaderm.config.settings import assignment, flatten, in_scope, preset_settings
-from metaderm.errors import MetadermError
 from metaderm.learners.catalog import ATTRIBUTES, FLOORS, UNTRAINED
 from metaderm.learners.method import check_settings, resolve_method
 from metaderm.progress import note
 from metaderm.results.record import Record, stored_record, write_record
-from metaderm.results.records import Records
-from metaderm.runs.executors.dispatch import execute, is_finished
+from metaderm.results.records import JobsFailed, Records
+from metaderm.runs.executors.dispatch import execute
 from metaderm.runs.executors.options import Execution
 from metaderm.runs.job import Job
 from metaderm.runs.plan import Plan, plan_job
-from metaderm.text import counted
-
-
-class JobsFailed(MetadermError):
-    """Some jobs failed. `records` holds the results of the others."""
-
-    def __init__(self, failures: list[str], records: Records) -> None:
-        listed = "".join(f"\n  {failure}" for failure in failures)
-        super().__init__(
-            f"{counted(len(failures), 'job')} failed. Running again does only what is missing.{listed}"
-        )
-        self.records = records
 
 
 def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
@@ -111,7 +98,8 @@ def _announcement(plan: Plan, everything: bool) -> str:
 
 def run_planned(planned: list[list[Plan]], execution: Execution) -> Records:
     """Compute the missing results, and collect them all."""
-    missing = [plans for plans in planned if not is_finished(plans)]
+    stored = {plan.key: stored_record(plan.record_path) for plans in planned for plan in plans}
+    missing = [plans for plans in planned if not all(stored[plan.key] for plan in plans)]
     if len(missing) < len(planned):
         note(f"{len(planned) - len(missing)} of {len(planned)} jobs are answered from the store.")
     lines = []
@@ -126,8 +114,10 @@ def run_planned(planned: list[list[Plan]], execution: Execution) -> Records:
     for line in dict.fromkeys(lines):
         note(line)
     failures = [str(failure) for failure in execute(missing, execution)] if missing else []
-    stored = [(plan, stored_record(plan.record_path)) for plans in planned for plan in plans]
-    records = Records(_labelled(record, plan) for plan, record in stored if record)
+    stored |= {plan.key: stored_record(plan.record_path) for plans in missing for plan in plans}
+    records = Records(
+        _labelled(record, plan) for plans in planned for plan in plans if (record := stored[plan.key])
+    )
     if failures:
         raise JobsFailed(failures, records)
     return records

@@ -11,10 +11,10 @@ from metaderm import Dataset, MetadermError, audit_skin_tone, read_study, train_
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.audits.skin_tone.doubts import DIM, DISCOLOURED, FILLED
 from metaderm.audits.skin_tone.healthy_skin import SIZE, Scene, _spread
-from metaderm.audits.skin_tone.ita import TONES, angle, cielab, tone_names, typical
+from metaderm.audits.skin_tone.ita import angle, cielab, tone_names, typical
 from metaderm.audits.skin_tone.tones import skin_tones
 from metaderm.audits.skin_tone.train_segmenter import split_rows
-from metaderm.audits.skin_types import tone_order
+from metaderm.audits.skin_types import TONES, tone_order
 from metaderm.cli.main import app
 from metaderm.data.sources.milk10k import METADATA, SUPPLEMENT
 

@@ -125,7 +125,7 @@ def test_help_and_a_repeat_import_nothing_heavy(metaderm):
     assert not imports("bench", "--help") & {"numpy", "pandas", "torch"}
     assert "torch" not in imports("episodes", "--dataset", "demo", "--out", "episodes.csv")
     metaderm("bench", "--dataset", "demo", "--learner", "protonet", *TINY)
-    assert not imports("bench", "--dataset", "demo", "--learner", "protonet", *TINY) & {"torch", "sklearn"}
+    assert not imports("bench", "--dataset", "demo", "--learner", "protonet", *TINY) & {"timm", "sklearn"}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

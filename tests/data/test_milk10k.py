@@ -45,6 +45,13 @@ def test_both_photos_of_a_lesion_share_a_group(folder):
     assert set(load_dataset("milk10k", folder, modality="clinical").table["modality"]) == {"clinical"}
 
 
+def test_lesions_that_share_a_photograph_are_one_group_but_two_cases(folder):
+    text = (folder / METADATA).read_text()
+    (folder / METADATA).write_text(text.replace("IL_3,", "IL_1275816,").replace("IL_4,", "IL_1943704,"))
+    dataset = load_dataset("milk10k", folder)
+    assert (dataset.table["group"].nunique(), len(set(dataset.lesions.values()))) == (5, 6)
+
+
 def test_an_image_without_a_diagnosis_is_named(folder):
     pd.read_csv(folder / SUPPLEMENT)[1:].to_csv(folder / SUPPLEMENT, index=False)
     with pytest.raises(MetadermError, match="has no diagnosis for ISIC_88"):

@@ -13,9 +13,9 @@ from metaderm import MetadermError, bench, format_results, read_record
 from metaderm.compute import Compute
 from metaderm.config.settings import assignment, flatten, preset_settings, sweep
 from metaderm.learners.method import resolve_method
+from metaderm.results.records import JobsFailed
 from metaderm.runs import evaluate, prepare
 from metaderm.runs.prepare import Preparation
-from metaderm.runs.sweep import JobsFailed
 from metaderm.store.cache import clear_cache
 from metaderm.store.layout import predictions_path
 from metaderm.store.weights import load_weights

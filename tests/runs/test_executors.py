@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from metaderm.runs.sweep import JobsFailed
+from metaderm.results.records import JobsFailed
 
 KILLED_ONCE = """
 import os, pathlib, signal

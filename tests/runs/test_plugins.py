@@ -14,7 +14,7 @@ from metaderm import MetadermError
 from metaderm.config.plugins import load_class
 from metaderm.learners.method import resolve_method
 from metaderm.learners.protonet import Episodic, ProtoNet
-from metaderm.runs.sweep import JobsFailed
+from metaderm.results.records import JobsFailed
 from metaderm.store.keys import bytes_key, content_key
 
 DOCS = Path(__file__).parents[2] / "docs"

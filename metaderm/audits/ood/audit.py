@@ -15,9 +15,8 @@ from metaderm.audits.ood.exhibits import Results, Scores, control_table, group_t
 from metaderm.audits.ood.formats import QUALITY, alike, common_side, in_formats_of, reduced_side
 from metaderm.audits.ood.odin import Probe, Reading
 from metaderm.audits.rare_values import RARE, group_counts, unnamable
-from metaderm.audits.skin_tone.ita import TONES
 from metaderm.audits.skin_tone.tones import skin_tones
-from metaderm.audits.skin_types import tone_order
+from metaderm.audits.skin_types import TONES, tone_order
 from metaderm.audits.subject import ModelChoice, open_subject
 from metaderm.config.bounds import Positive, Share, Side
 from metaderm.config.settings import Settings, shareable

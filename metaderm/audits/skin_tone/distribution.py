@@ -6,8 +6,7 @@ import pandas as pd
 from metaderm.audits.attributes import TOO_FEW, Bins
 from metaderm.audits.rare_values import FEW_GROUPS, RARE
 from metaderm.audits.skin_tone.doubts import DOUBTS
-from metaderm.audits.skin_tone.ita import TONES
-from metaderm.audits.skin_types import SCALE_NOTES, TYPES
+from metaderm.audits.skin_types import SCALE_NOTES, TONES, TYPES
 from metaderm.results.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
 from metaderm.scoring.bootstrap import bootstrapped
 from metaderm.text import folded

@@ -56,6 +56,20 @@ TAIL = (
     "Mucosal melanotic macule",
     "Pyogenic granuloma",
 )
+# Lesions that share a photograph with another, as the search for copies finds on the whole dataset.
+SHARED_PHOTOS = {
+    "IL_1943704": "IL_1275816",
+    "IL_2734125": "IL_1562251",
+    "IL_2717072": "IL_1711365",
+    "IL_5835237": "IL_1808002",
+    "IL_6365837": "IL_2779245",
+    "IL_9590648": "IL_2812139",
+    "IL_6934051": "IL_3134757",
+    "IL_8280553": "IL_4715886",
+    "IL_7996799": "IL_6684225",
+    "IL_9247349": "IL_6755192",
+    "IL_8987309": "IL_6967466",
+}
 _MODALITIES = {"dermoscopic": "dermoscopic", "clinical: close-up": "clinical"}
 _CAVEATS = {"dermoscopic": (), "clinical": ("clinical images only",), "both": ("both kinds of photo",)}
 # The MONET_* columns are left out: they are a model's scores of the image, not facts about the patient.
@@ -98,7 +112,7 @@ def read(place: Path, options: DataOptions) -> Source:
         table = table[table["modality"] == modality]
     return Source(
         "milk10k",
-        table.assign(**{LESION: table["group"]}),
+        table.assign(**{LESION: table["group"]}, group=table["group"].replace(SHARED_PHOTOS)),
         head=HEAD,
         tail=TAIL,
         validation=VALIDATION,
@@ -109,4 +123,5 @@ def read(place: Path, options: DataOptions) -> Source:
         unlisted=tuple(sorted(images.values())),
         full_count=LESIONS * (2 if modality == "both" else 1),
         full_side=450,
+        revision=2,
     )
