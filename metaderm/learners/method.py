@@ -1,6 +1,6 @@
 """A learner and a backbone with all their settings resolved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from metaderm.store.keys import content_key
 from metaderm.training.recipe import TUNING_RATE
 
 LearnerChoice = str | type[Learner] | Learner
+AFTER_TRAINING = ("ridge", "reference_images", "module_steps", "module_lr")  # cannot change the backbone
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,9 @@ class Method(NamedBackbone):
     def scopes(self) -> list[str]:
         return _scopes(self.learner, self.backbone, self.learner_id.name, self.backbone_id.name)
 
-    @property
-    def _learner_key(self) -> tuple[object, ...]:
-        return self.learner_id.name, self.learner.revision, self.learner_id.code, keyed(self.learner)
+    def _learner_key(self, without: Collection[str] = ()) -> tuple[object, ...]:
+        settings = {name: value for name, value in keyed(self.learner).items() if name not in without}
+        return self.learner_id.name, self.learner.revision, self.learner_id.code, settings
 
     @property
     def recipe_key(self) -> str:
@@ -82,12 +83,12 @@ class Method(NamedBackbone):
         if (recipe := self.learner.recipe) is None:
             return ""
         code = class_key(type(recipe)) and (self.learner_id.code or class_key(type(recipe)))
-        module = [self._learner_key] if self.learner.module_recipe() else []
+        module = [self._learner_key(without=AFTER_TRAINING)] if self.learner.module_recipe() else []
         return content_key(type(recipe).__name__, recipe.revision, code, keyed(recipe), *module)
 
     @property
     def key(self) -> str:
-        return content_key(self._learner_key, self.recipe_key, self.network_key, self.backbone.all_views)
+        return content_key(self._learner_key(), self.recipe_key, self.network_key, self.backbone.all_views)
 
     @property
     def user_files(self) -> str:

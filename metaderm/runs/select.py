@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from metaderm.errors import MetadermError, unknown
-from metaderm.learners.catalog import FLOORS
+from metaderm.learners.catalog import UNTRAINED
 from metaderm.progress import note
 from metaderm.results.record import Record, Selection, read_record
 from metaderm.results.records import Records
@@ -41,28 +41,36 @@ def run_selected(jobs: list[Job], execution: Execution, rule: str) -> Records:
     if len({job.variant for job in jobs}) < 2:
         raise MetadermError("--select needs variants to choose among, as from --set ridge=0.01,0.1.")
     plan_sweep(jobs, execution)  # a mistake in the test must not wait for the validation runs
-    trials = plan_sweep([_on_validation(job) for job in jobs if job.seed == jobs[0].seed], execution)
+    validation = [_on_validation(job) for job in jobs if job.seed == jobs[0].seed]
+    contests: dict[tuple[object, ...], dict[str, list[list[Plan]]]] = {}
+    # Variants that make no difference to a method are planned once.
+    for plans in plan_sweep(validation, execution):
+        if (job := plans[0].job).learner != UNTRAINED:
+            contests.setdefault(_contest(job), {}).setdefault(repr(job.layers), []).append(plans)
+    candidates = {contest: list(found.values()) for contest, found in contests.items()}
+    trials = [
+        plans for rivals in candidates.values() if len(rivals) > 1 for rival in rivals for plans in rival
+    ]
     run_planned(trials, execution)
-    contests: dict[tuple[object, ...], dict[str, list[Plan]]] = {}
-    for plan in (plan for plans in trials for plan in plans if plan.job.learner not in FLOORS):
-        contests.setdefault(_contest(plan.job), {}).setdefault(plan.variant, []).append(plan)
-    winners = {contest: _winner(variants, rule) for contest, variants in contests.items()}
+    winners = {contest: _winner(rivals, rule) for contest, rivals in candidates.items()}
     chosen = [job for job in jobs if job.variant == jobs[0].variant]
     return run_jobs([replace(job, **winners.get(_contest(job), {})) for job in chosen], execution)
 
 
-def _winner(variants: dict[str, list[Plan]], rule: str) -> dict[str, Any]:
-    """The fields of `Job` that the best variant sets. Of equal ones, the first wins."""
-    scores = {
-        name: RULES[rule]([read_record(plan.record_path) for plan in plans])
-        for name, plans in variants.items()
-    }
-    best = variants[max(scores, key=scores.__getitem__)][0]
-    selection = Selection(rule=rule, chosen=best.variant, scores=scores, seed=best.job.seed)
-    if len(scores) > 1:
-        note(f"{best.method.title}: on validation classes, {best.variant} is the best of {len(scores)}.")
-    return {
-        "layers": best.job.layers,
-        "variant": best.job.variant,
-        "selection": selection if len(scores) > 1 else None,
-    }
+def _winner(rivals: list[list[list[Plan]]], rule: str) -> dict[str, Any]:
+    """The fields of `Job` that the best variant sets. Each has plans for each number of ways and of shots."""
+    firsts, best, selection = [rival[0][0] for rival in rivals], 0, None
+    if len(rivals) > 1:
+        scores = [
+            RULES[rule]([read_record(plan.record_path) for plans in rival for plan in plans])
+            for rival in rivals
+        ]
+        names, best = [plan.variant for plan in firsts], scores.index(max(scores))
+        if len(set(names)) < len(names):
+            names = [f"{name} #{number}".strip() for number, name in enumerate(names, 1)]
+        tried = dict(zip(names, scores, strict=True))
+        selection = Selection(rule=rule, chosen=names[best], scores=tried, seed=firsts[best].job.seed)
+        note(
+            f"{firsts[best].method.title}: on validation classes, {names[best]} is the best of {len(rivals)}."
+        )
+    return {"layers": firsts[best].job.layers, "variant": firsts[best].job.variant, "selection": selection}

@@ -148,6 +148,9 @@ def test_a_module_trains_together_with_a_scratch_backbone(run):
     for part in ("module", "encoder"):
         ours, theirs = (getattr(one.open_model(), part).parameters() for one in (record, initial))
         assert not any(map(torch.equal, ours, theirs))
+    trainings = set(Path("runs/models/training").iterdir())
+    run(learner="relation", settings={"module_steps": 1, "module_lr": 0.1})
+    assert set(Path("runs/models/training").iterdir()) == trainings
 
 
 def test_a_module_that_its_recipe_never_trains_is_an_error(run):

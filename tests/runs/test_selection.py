@@ -37,6 +37,7 @@ def test_only_the_winner_on_validation_classes_meets_the_tail(run, rule, score):
         {3},
     )
     assert [record.selection for record in records if record.learner == "lda"] == [None] * 4
+    assert len(list(Path("runs/records").glob("*-lda-*"))) == 4  # it had nothing to choose
     assert f"chosen among 3 settings by {rule}" in " ".join(package.format_results(records).split())
 
 
