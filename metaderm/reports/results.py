@@ -91,6 +91,10 @@ def _tables(title: str, records: Sequence[Record]) -> list[Table]:
 
 
 def format_results(records: Iterable[Record]) -> str:
-    """Records as plain-text tables, one for each dataset, protocol and number of ways."""
+    """Records as plain-text tables, one for each dataset, protocol and number of ways.
+
+    Args:
+        records: From `bench` or `read_record`.
+    """
     tables = [table for titled in grouped(records, _title).items() for table in _tables(*titled)]
     return "\n\n".join([*map(as_text, tables), LEGEND])

@@ -100,7 +100,12 @@ def _file_name(text: str) -> str:
 
 
 def save_pictures(explanation: Explanation, out: str | Path = "runs") -> list[Path]:
-    """Write a picture for each named image, or one sheet for a dataset; then the t-SNE maps."""
+    """Write a picture for each named image, or one sheet for a dataset; then the t-SNE maps.
+
+    Args:
+        explanation: From `explain`.
+        out: The folder under which `pictures` is made.
+    """
     folder, overlays = Path(out).expanduser() / "pictures" / explanation.name, explanation.overlays
     sheets = {folder / "saliency.png": overlays}
     if explanation.study is None:  # numbered, since files in different folders may share a name

@@ -231,6 +231,11 @@ def sections_text(sections: Iterable[Section], form: str = "table") -> str:
 
 
 def format_study(study: Section) -> str:
+    """A study's tables as plain text.
+
+    Args:
+        study: From an audit, a training or `read_study`.
+    """
     return sections_text([study])
 
 
