@@ -7,7 +7,7 @@ from metaderm.config.settings import flatten
 from metaderm.learners.method import resolve_method
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -21,5 +21,5 @@ def test_links_lead_somewhere(page):
     ["reptile", "protonet", "finetune", "fomaml", "mixture", "logistic", "lda", "feat", "relation", "frn"],
 )
 def test_every_setting_is_documented(learner):
-    text, method = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), resolve_method(learner)
+    text, method = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8"), resolve_method(learner)
     assert [name for name in method.settings | flatten(method.run_settings) if name not in text] == []

@@ -16,7 +16,7 @@ from typer.main import get_command
 from metaderm.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_steps": 1, "inner_steps": 1}
 AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "module_steps": 2, "train_shots": 4}
 # These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
@@ -135,7 +135,7 @@ def test_a_pages_examples_run(follow, page):
 
 
 def test_the_example_of_a_trained_module_is_short_and_ends_in_a_table(follow):
-    steps = STEP.finditer((ROOT / "docs/extending.md").read_text("utf-8"))
+    steps = STEP.finditer((ROOT / "docs/how-to/extending.md").read_text("utf-8"))
     (example,) = [step for step in steps if "ModuleLearner" in (step["code"] or "")]
     assert example["code"].count("\n") < 50 and not re.search(r"(from|import) metaderm\.", example["code"])
     follow(example[0])

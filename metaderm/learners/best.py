@@ -1,4 +1,4 @@
-"""Our most accurate recipe. docs/accuracy.md has the ablation behind each choice.
+"""Our most accurate recipe. docs/measurements/accuracy.md has the ablation behind each choice.
 
 Two frozen networks are read at several depths under a central window and averaged over quarter turns.
 Embeddings are whitened by the head, and each class mean is shrunk towards the head's mean: a mean of few
