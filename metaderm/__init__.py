@@ -15,6 +15,7 @@ _HOMES = {
     "Learner": "learners.base",
     "ModuleLearner": "learners.with_module",
     "ModuleTraining": "learners.with_module",
+    "NameLearner": "learners.named",
     "AdaptiveLearner": "learners.adaptive",
     "Recipe": "training.recipe",
     "Task": "learners.task",

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 
@@ -11,6 +12,9 @@ from metaderm.cli.main import main
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; torch reads this when it is imported
     os.environ["OMP_NUM_THREADS"] = "1"
 
+WORDS = ["[PAD]", "[UNK]", "wide", "thin", "dense", "stripes"]
+TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+
 
 @pytest.fixture(autouse=True)
 def isolated_folders(tmp_path_factory, monkeypatch):
@@ -18,6 +22,24 @@ def isolated_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("METADERM_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("METADERM_DATA", str(tmp_path_factory.mktemp("data")))
     monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
+@pytest.fixture
+def offline_siglip(monkeypatch):
+    """For tests that replace timm's networks: SigLIP is one of those, and a text's embedding is random."""
+    import torch
+
+    from metaderm.backbones.loaders.siglip import SiglipLoader
+    from metaderm.backbones.pretrained import Pretrained
+
+    def embed_texts(backbone, texts):
+        width = backbone.skeleton()(torch.zeros(2, 3, 32, 32))[-1].shape[1]
+        return torch.tensor(
+            np.array([np.random.default_rng([*text.encode()]).normal(size=width) for text in texts])
+        )
+
+    monkeypatch.setattr(SiglipLoader, "_weights_file", lambda _: None)
+    monkeypatch.setattr(Pretrained, "embed_texts", embed_texts)
 
 
 @pytest.fixture
@@ -60,7 +82,7 @@ def run(stripes):
 
     def run(dataset=None, learner="protonet", backbone="plain", settings=None, **options):
         tiny = {"size": 16, "filters": [3, 4], "steps": 3}
-        frozen = str(backbone).startswith(("timm:", "table:"))
+        frozen = str(backbone).startswith(("timm:", "table:", "hf:", "open_clip:"))
         options = {"shots": 2, "episodes": 6, "device": "cpu"} | options
         records = bench(
             dataset or stripes(), learner=learner, backbone=backbone,
@@ -83,3 +105,46 @@ def metaderm(monkeypatch, capsys):
         return exit.value.code or output
 
     return call
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """The folder of a tiny SigLIP with random weights, as transformers saves one."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder = tmp_path_factory.mktemp("private") / "siglip"
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=TOWER | {"vocab_size": len(WORDS), "max_position_embeddings": 12},
+        vision_config=TOWER | {"image_size": 16, "patch_size": 4},
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="[PAD]").save_pretrained(
+        folder
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """The folder of a tiny CLIP with random weights, in open_clip's layout."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("clip")
+    model = {
+        "embed_dim": 8,
+        "vision_cfg": {"image_size": 16, "patch_size": 4, "width": 16, "head_width": 8, "layers": 2},
+        "text_cfg": {"context_length": 12, "width": 8, "heads": 2, "layers": 1},
+    }
+    config = {"model_cfg": model, "preprocess_cfg": {"mean": [0.2, 0.4, 0.6], "std": [0.3, 0.2, 0.1]}}
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**model).state_dict(), folder / "open_clip_model.safetensors")
+    return folder

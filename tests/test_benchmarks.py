@@ -31,12 +31,13 @@ ISIC, FITZPATRICK, ARRAYS = "{data}/isic2018", "{data}/fitzpatrick17k", "{data}/
 FEW_SHOT = "{runs}/few-shot"
 # A command, a pattern that its output must hold, and any further fixtures that it needs.
 RUNS = [
-    (f"accuracy/ablate_best.py {ISIC} {FITZPATRICK} --size 32 --episodes 4", r"DINOv2's output alone +\d"),
+    (f"accuracy/ablate_best.py {ISIC} --set size=32 --set episodes=4", r"on the head +\d"),
     ("accuracy/checklist.py speed --sizes 16 --repeats 1", r"gating weights: \d+ ms"),
     ("accuracy/checklist.py rule {data}/tables/derm7pt/release_v0/meta/meta.csv", "on 2 of 2 rows"),
     (f"accuracy/checklist.py gates --seeds 0 1 --classes 2 3 --images 40 {TINY}", r"all \| \d+ \| \d+"),
     (f"speed/commands.py --images 150 --classes 4 --scales 1 {TINY}", r"explain +\d", "in_one_process"),
     (f"accuracy/confounds.py {ISIC} --set size=32 --set episodes=9", r"vienna +DF, VASC"),
+    (f"accuracy/loaders.py {ISIC} open_clip:clip=local-dir:clip", r"clip +1.0000 +\S+ +1.0000", "clip_here"),
     ("accuracy/coverage.py --trials 1", r"Derm7pt-like +5 +\d"),
     (f"accuracy/duplicates.py {ISIC} {{data}}/pairs.csv", '"known_pairs": 1'),
     (f"accuracy/fine_classes.py {TINY}", r"balanced accuracy +\d"),
@@ -154,7 +155,7 @@ def runs(data):
 
 
 @pytest.fixture
-def tiny_hub(monkeypatch):
+def tiny_hub(monkeypatch, offline_siglip):
     """Every pretrained network is a tiny one with random weights."""
     create = timm.create_model
 
@@ -190,6 +191,11 @@ def in_one_process(monkeypatch):
     """Scripts that time commands would spend this test on importing torch."""
     monkeypatch.syspath_prepend(FOLDER / "speed")
     monkeypatch.setattr("measure.run_python", lambda *words: (run_here(*words), 1.0, 1.0))
+
+
+@pytest.fixture
+def clip_here(clip):
+    Path("clip").symlink_to(clip)
 
 
 @pytest.fixture

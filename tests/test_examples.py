@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_steps": 1, "inner_steps": 1}
 AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "module_steps": 2, "train_shots": 4}
 # These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
-ELSEWHERE = re.compile(r"data fetch|--executor|--jobs|derm7pt|--preset paper")
+ELSEWHERE = re.compile(r"data fetch|--executor|--jobs|derm7pt|--preset paper|hf:|open_clip:|hf-hub:|dermlip")
 STEP = re.compile(
     r"^```python\n(?P<code>.*?)^```|^(?: {4})?metaderm (?P<command>(?!ships|uses)(?:\\\n|[^\n])+)",
     re.M | re.S,
@@ -93,7 +93,7 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture
-def follow(files, metaderm, monkeypatch):
+def follow(files, metaderm, monkeypatch, offline_siglip):
     """Runs a text's examples, with short trainings and small random networks in place of pretrained ones."""
     shutil.copytree(files, ".", dirs_exist_ok=True)
     monkeypatch.setenv("METADERM_DATA", str(Path("DATA").absolute()))

@@ -1,16 +1,19 @@
 """What a backbone is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle, islice, product
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from metaderm.config.bounds import PositiveShare, Side
+from metaderm.config.settings import keyed
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.split import Fold
 from metaderm.errors import MetadermError
+from metaderm.store.keys import content_key
 
 Readout = Literal["last", "layers", "unit-layers", "statistics"]
 
@@ -24,8 +27,11 @@ class Backbone:
         readout: How the network's maps become one embedding.
         views: Average over a half turn (2), the quarter turns (4), or those and their flips (8).
         zooms: Average over central crops of these widths.
+        pair_views: Take the zooms and the symmetries in pairs, instead of in all their combinations.
         pretraining: The data behind the starting weights. Empty means that it is trained from scratch.
         tune: Train a pretrained network too, instead of freezing it.
+        lora: Train only changes of this rank to a pretrained network's weights. 0 means no LoRA.
+        lora_share: The share of the network's layers that LoRA changes, counted from the last.
     """
 
     revision: ClassVar[int] = 1  # raise it when the same settings give other numbers
@@ -38,8 +44,11 @@ class Backbone:
     readout: Readout = "last"
     views: Literal[1, 2, 4, 8] = 1
     zooms: Annotated[tuple[PositiveShare, ...], Field(min_length=1, max_length=8)] = (1.0,)
+    pair_views: bool = False
     pretraining: str = ""
     tune: bool = False
+    lora: Annotated[int, Field(ge=0, le=256)] = 0
+    lora_share: PositiveShare = 0.5
 
     @classmethod
     def named(cls, argument: str) -> Self:
@@ -51,9 +60,11 @@ class Backbone:
     @property
     def all_views(self) -> list[tuple[float, int]]:
         """Each view's crop width and symmetry."""
-        return [
-            (width, g) for width in self.zooms for g in ((0, 2) if self.views == 2 else range(self.views))
-        ]
+        symmetries = (0, 2) if self.views == 2 else range(self.views)
+        if self.pair_views:
+            count = max(len(self.zooms), self.views)
+            return list(islice(zip(cycle(self.zooms), cycle(symmetries)), count))
+        return list(product(self.zooms, symmetries))
 
     def pretrained_on(self) -> str:
         return self.pretraining
@@ -72,7 +83,7 @@ class Backbone:
 
     @property
     def frozen(self) -> bool:
-        return bool(self.pretrained_on()) and not self.tune
+        return bool(self.pretrained_on()) and not (self.tune or self.lora)
 
     def network(self) -> nn.Module:
         """A module from images [B, 3, size, size] in 0..1 to embeddings [B, D].
@@ -85,9 +96,24 @@ class Backbone:
         """The network, for weights that are about to be loaded: it need not fetch its own."""
         return self.network()
 
+    def fetch(self) -> None:
+        """Download its weights, if `content` depends on them. Opening a tuned model does not call this."""
+
     def content(self) -> str:
         """A hash of anything besides settings and code that decides the embeddings, such as weights."""
         return ""
+
+    def networks(self) -> list["Backbone"]:
+        """If `network` is a `Joined`, each of its networks as a backbone of its own."""
+        return []
+
+    def has_text_tower(self) -> bool:
+        """Whether `embed_texts` works, so that learners can use class names."""
+        return False
+
+    def embed_texts(self, texts: list[str]) -> Tensor:
+        """[len(texts), D], in the space of the network's last output."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -106,3 +132,9 @@ class Lookup(Backbone):
 
     def network(self) -> nn.Module:
         return nn.Identity()
+
+
+def network_key(backbone: Backbone, code: str = "") -> str:
+    """Of what decides training and the embedding of one view. `code` is the hash of a user's code."""
+    settings, kind = keyed(replace(backbone, views=1, zooms=(1.0,), pair_views=False)), type(backbone)
+    return content_key(kind.__name__, kind.revision, code, settings, backbone.content())

@@ -12,7 +12,10 @@ _HOMES = {
     "no-pixels": "no_pixels:NoPixels",
     "clinic": "no_pixels:NoPixels",
     "timm": "pretrained:Timm",
+    "hf": "pretrained:Transformers",
+    "open_clip": "pretrained:OpenClip",
     "table": "table:EmbeddingTable",
 }
 BUILT_IN = {name: f"metaderm.backbones.{home}" for name, home in _HOMES.items()}
+PRETRAINED = ("timm", "hf", "open_clip")
 FROM_FILES = ("table", "trained")

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metaderm.backbones.base import Lookup
+from metaderm.backbones.base import Backbone, Lookup, network_key
 from metaderm.backbones.encoder import Encoder, Features, as_images
+from metaderm.backbones.readout import join_parts
 from metaderm.backbones.resolve import resolve_backbone
 from metaderm.compute import Compute, local_compute
+from metaderm.config.plugins import class_key
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
 from metaderm.progress import progress
@@ -21,6 +23,7 @@ from metaderm.store.rows import Rows, cached_rows
 
 CPU_BATCH_PIXELS = 32 * 64 * 64  # small enough for the maps to stay in the cache
 GPU_BATCH_PIXELS = 128 * 224 * 224
+TEXT_BATCH = 256
 
 StoredFeatures = dict[str, Tensor | Rows]  # as `Features`, but the large ones stay on the disk
 
@@ -68,16 +71,46 @@ def _cached(
     return cached_rows(cache_path("embeddings", key), dataset.hashes[rows], compute)
 
 
+def _cached_parts(
+    encoder: Encoder, view: tuple[float, int], dataset: Dataset, rows: np.ndarray
+) -> list[Tensor]:
+    joined = _cached(encoder, ("parts", view), dataset, rows, lambda x: torch.cat(encoder.parts(x, *view), 1))
+    return list(torch.as_tensor(joined[:]).split(encoder.widths, 1))
+
+
+def _cached_view(encoder: Encoder, view: tuple[float, int], dataset: Dataset, rows: np.ndarray) -> Tensor:
+    """Frozen networks are cached apart, so that other combinations of them cost nothing."""
+    if not (encoder.backbone.frozen and encoder.backbone.networks()):
+        read = partial(encoder.view, width=view[0], element=view[1])
+        return torch.as_tensor(_cached(encoder, view, dataset, rows, read)[:])
+    branches = [branch.to(encoder.device) for branch in encoder.branches]
+    each = [_cached_parts(branch, view, dataset, rows) for branch in branches]
+    # As `Joined` orders them: the colours once, each network's maps, then all outputs as one part.
+    maps = [part for parts in each for part in parts[1:-1]]
+    outputs = torch.cat([parts[-1] for parts in each], 1)
+    return join_parts(encoder.backbone.readout, [*each[0][:-1][:1], *maps, outputs])
+
+
 def embeddings(encoder: Encoder, dataset: Dataset, rows: np.ndarray, upright: bool = False) -> Tensor:
     """[len(rows), D], on the encoder's device. `upright` leaves out the turned and flipped views."""
     if isinstance(encoder.backbone, Lookup):
         return torch.as_tensor(encoder.backbone.lookup(dataset, rows)).to(encoder.device)
     views = [view for view in encoder.backbone.all_views if not (upright and view[1])]
-    each = (
-        _cached(encoder, view, dataset, rows, partial(encoder.view, width=view[0], element=view[1]))[:]
-        for view in views
-    )
+    each = (_cached_view(encoder, view, dataset, rows) for view in views)
     return (torch.as_tensor(sum(each)) / len(views)).to(encoder.device)
+
+
+def text_embeddings(backbone: Backbone, texts: list[str]) -> Tensor:
+    """[len(texts), D] on the CPU, from the first of the backbone's networks that has a text tower."""
+    reader = next(one for one in backbone.networks() or [backbone] if one.has_text_tower())
+
+    def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for batch in np.split(missing, range(TEXT_BATCH, len(missing), TEXT_BATCH)):
+            with torch.no_grad():
+                yield batch, reader.embed_texts([texts[at] for at in batch]).float().cpu().numpy()
+
+    folder = cache_path("embeddings", content_key("texts", network_key(reader, class_key(type(reader)))))
+    return torch.as_tensor(cached_rows(folder, [content_key(text) for text in texts], compute)[:])
 
 
 def dataset_features(

@@ -1,6 +1,7 @@
 """A backbone's network with its readout and views: images in, one embedding each out."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from metaderm.backbones.base import Backbone
+from metaderm.backbones.base import Backbone, network_key
 from metaderm.backbones.gconv import transform
-from metaderm.backbones.readout import read_out
+from metaderm.backbones.lora import lora_state
+from metaderm.backbones.readout import join_parts, read_out, readout_parts
 from metaderm.backbones.winograd import direct_convolutions
 from metaderm.compute import send
 from metaderm.errors import MetadermError
@@ -51,7 +53,37 @@ class Encoder(nn.Module):
 
     def learned(self) -> dict[str, Tensor]:
         """What a model's file has to hold. A frozen network is named there, not copied."""
-        return {} if self.backbone.frozen else self.state_dict()
+        if self.backbone.frozen:
+            return {}
+        return lora_state(self) if self.backbone.lora else self.state_dict()
+
+    @cached_property
+    def branches(self) -> list["Encoder"]:
+        """An encoder for each network of a `Joined`. They share its weights."""
+        if not isinstance(self.network, nn.ModuleList):
+            return []
+        pairs = zip(self.backbone.networks(), self.network, strict=False)
+        return [Encoder(one, network, network_key(one)) for one, network in pairs]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Of the parts of an embedding: the colours, each layer that is read, and each network's output."""
+        if self.branches:
+            each = [branch.to(self.device).widths for branch in self.branches]
+            return [*each[0][:-1][:1], *(w for ws in each for w in ws[1:-1]), *(ws[-1] for ws in each)]
+        training = self.network.training
+        with torch.no_grad():
+            self.network.eval()
+            widths = [part.shape[1] for part in self.parts(self.grey())]
+        self.network.train(training)
+        return widths
+
+    @property
+    def text_columns(self) -> slice:
+        """Where an embedding holds the output of the first network that has a text tower."""
+        has_text = [branch.backbone.has_text_tower() for branch in self.branches or [self]]
+        place = has_text.index(True) - len(has_text)
+        return slice(start := sum(self.widths[:place]), start + self.widths[place])
 
     def layers(self, images: Tensor) -> list[Tensor]:
         """The network's maps [B, C, H, W] and vectors [B, D], shallowest first."""
@@ -63,10 +95,14 @@ class Encoder(nn.Module):
 
     def view(self, images: Tensor, width: float = 1, element: int = 0) -> Tensor:
         """The embeddings of one crop, under one of the square's symmetries."""
+        return join_parts(self.backbone.readout, self.parts(images, width, element))
+
+    def parts(self, images: Tensor, width: float = 1, element: int = 0) -> list[Tensor]:
+        """What `view` joins."""
         if width < 1:
             images = _zoom(images, width)
         images = transform(images, element) if element else images
-        return read_out(self.backbone.readout, images, self.layers(images), self.backbone.order)
+        return readout_parts(self.backbone.readout, images, self.layers(images), self.backbone.order)
 
     def forward(self, images: Tensor) -> Tensor:
         """[B, 3, H, W] to [B, D]. Training sees one view, which augmentation varies."""

@@ -1,46 +1,32 @@
-"""Any timm model, with its own normalisation, from the hub or a local file."""
+"""Pretrained networks from timm, transformers or open_clip, alone or joined."""
 
-from dataclasses import dataclass
-from functools import cache
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-import timm
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.linear import freeze
-from metaderm.backbones.timm_files import lacks_layer_scale, load_state, read_state
-from metaderm.backbones.timm_tags import corpora
-from metaderm.config.bounds import Side
+from metaderm.backbones.loaders.base import ImageTower, Loader, TextTower
+from metaderm.backbones.loaders.hf_loader import HfLoader
+from metaderm.backbones.loaders.hub import folder_hash
+from metaderm.backbones.loaders.open_clip_loader import OpenClipLoader
+from metaderm.backbones.loaders.siglip import SiglipLoader
+from metaderm.backbones.loaders.timm_loader import TimmLoader
+from metaderm.backbones.registry import REGISTRY, Entry, entry_of
+from metaderm.config.bounds import Positive, Side
 from metaderm.errors import MetadermError
-from metaderm.store.hashes import file_hash
 
-STAGES = 3  # the deepest maps that the `layers` readout takes
-
-
-class TimmNetwork(nn.Module):
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, model: Any, maps: bool) -> None:
-        super().__init__()
-        self.model, self.maps = model.to(memory_format=torch.channels_last), maps
-        for name, entry in (("mean", "mean"), ("deviation", "std")):
-            self.register_buffer(
-                name, torch.tensor(model.pretrained_cfg[entry]).view(-1, 1, 1), persistent=False
-            )
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        images = (images - self.mean) / self.deviation
-        if not self.maps:
-            return [self.model(images)]
-        stages = len(self.model.feature_info)
-        # A transformer lists every block, so take one from each of the last quarters.
-        indices = list(range(stages - 1, -1, -max(1, stages // 4)))[:STAGES][::-1]
-        last, maps = self.model.forward_intermediates(images, indices=indices)
-        return [*maps, self.model.forward_head(last, pre_logits=True)]
+LOADERS: dict[str, type[Loader]] = {kind.family: kind for kind in (TimmLoader, HfLoader, OpenClipLoader)}
+LOCAL = "local-dir:"
+FOLDER = "folder-"  # with a hash, it stands for a local folder in names and records
+Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class Joined(nn.ModuleList):
@@ -48,93 +34,172 @@ class Joined(nn.ModuleList):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         outputs = [network(images) for network in self]
-        return [*(maps for own in outputs for maps in own[:-1]), torch.cat([own[-1] for own in outputs], 1)]
+        embeddings = torch.cat([layers[-1] for layers in outputs], 1)
+        return [*(maps for layers in outputs for maps in layers[:-1]), embeddings]
+
+
+@lru_cache(maxsize=1)
+def _text_tower(loader: Loader, content: str) -> TextTower:
+    """Kept, since new class names turn up from one batch of episodes to the next."""
+    return loader.text_tower()
+
+
+def _parts(family: str, model: str) -> Iterator[tuple[str, str]]:
+    """Each network's prefix and name. A name without a prefix is for the same library as the one before."""
+    for part in [model] if Path(model.removeprefix(LOCAL)).is_dir() else model.split("+"):
+        prefix, _, name = part.partition(":")
+        family, name = (prefix, name) if prefix in LOADERS else (family, part)
+        yield family, name
+
+
+def _spelled(family: str, parts: list[tuple[str, str]]) -> str:
+    """What `_parts` reads back as these."""
+    before = [family, *(prefix for prefix, _ in parts)]
+    return "+".join(f"{prefix}:" * (prefix != last) + name for last, (prefix, name) in zip(before, parts))  # noqa: B905
 
 
 @dataclass(frozen=True)
-class Timm(Backbone):
+class Pretrained(Backbone):
+    size: Side = 224
+    model: str = ""  # one name, or several joined by +
+    weights: Path | None = None  # safetensors, or a checkpoint without code; the hub's by default
+    arguments: str = ""  # for timm's constructor, as in "init_values=1e-5, qk_norm=true"
+    pixel_mean: tuple[Finite, Finite, Finite] | None = None  # in 0..1; the model's own by default
+    pixel_deviation: tuple[Positive, Positive, Positive] | None = None
+    folders: dict[str, Path] = field(default_factory=dict, compare=False, metadata={"setting": False})
+
+    def __post_init__(self) -> None:
+        parts, folders = list(_parts(self.family, self.model)), dict(self.folders)
+        for position, (family, name) in enumerate(parts):
+            if name.startswith(LOCAL):
+                folder = Path(name.removeprefix(LOCAL)).expanduser().absolute()
+                folders[name := FOLDER + folder_hash(folder)[:8]] = folder
+                parts[position] = family, name
+        object.__setattr__(self, "model", _spelled(self.family, parts))
+        object.__setattr__(self, "folders", folders)
+
+    @classmethod
+    def named(cls, argument: str) -> Self:
+        parts = []
+        for family, name in _parts(cls.family, argument):
+            # Folders need no prefix, except where a name of timm's or a short name could be meant.
+            is_folder = name and Path(name).expanduser().is_dir() and (family != "timm" or "/" in name)
+            parts.append((family, LOCAL + name if is_folder and name not in REGISTRY else name))
+        backbone = cls(model=_spelled(cls.family, parts))
+        for loader in (loaders := backbone._loaders(checked=False)):
+            loader.check()
+        sides, widths = zip(*(loader.framing() for loader in loaders), strict=True)
+        return replace(backbone, size=max(sides), zooms=(max(widths),))
+
+    def reference(self) -> str:
+        """What `--backbone` takes to open the same models from any folder."""
+        parts = [
+            (family, f"{LOCAL}{self.folders[name]}" if name in self.folders else name)
+            for family, name in _parts(self.family, self.model)
+        ]
+        return f"{self.family}:{_spelled(self.family, parts)}"
+
+    def _entries(self) -> list[Entry | None]:
+        return [
+            REGISTRY.get(name) or (None if self.weights else entry_of(f"{family}:{name}"))
+            for family, name in _parts(self.family, self.model)
+        ]
+
+    def _loaders(self, checked: bool = True) -> list[Loader]:
+        loaders = []
+        for family, name in _parts(self.family, self.model):
+            if re.fullmatch(FOLDER + "[0-9a-f]{8}", name) and name not in self.folders:
+                raise MetadermError(
+                    f"{family}:{name} stands for a model in a folder, and no folder with that content was "
+                    f"given. Name it with --backbone {family}:FOLDER."
+                )
+            arguments = self.arguments
+            if entry := REGISTRY.get(name):
+                if checked and entry.needs_weights and not self.weights:
+                    raise MetadermError(
+                        f"Get {name}'s weights from its authors, and pass --set weights=FILE."
+                    )
+                family, _, name = entry.model.partition(":")
+                arguments = ", ".join(filter(None, [entry.arguments, arguments]))
+            kind = (LOADERS | {"siglip": SiglipLoader})[family]
+            loaders.append(kind(name, self.folders.get(name), self.weights, arguments))
+        for setting in ("weights", "arguments", "pixel_mean", "pixel_deviation"):
+            if getattr(self, setting) and len(loaders) > 1:
+                raise MetadermError(
+                    f"The setting {setting} is for one model, and {self.model} joins several."
+                )
+        for setting in {"weights", "arguments"}.difference(loaders[0].takes):
+            if getattr(self, setting):
+                raise MetadermError(
+                    f"{self.model} takes no setting {setting}. Name a folder with your model."
+                )
+        return loaders
+
+    def pretrained_on(self) -> str:
+        if self.pretraining:
+            return self.pretraining
+        corpora = [
+            entry.pretraining.split(", ") if entry else loader.pretraining()
+            for entry, loader in zip(self._entries(), self._loaders(), strict=True)
+        ]
+        return ", ".join(dict.fromkeys(corpus for names in corpora for corpus in names))
+
+    def fetch(self) -> None:
+        for loader in self._loaders():
+            loader.fetch(self.size)
+
+    def content(self) -> str:
+        if self.weights and not self.weights.is_file():
+            raise MetadermError(f"weights must be the file of one model, and {self.weights} is not.")
+        return "+".join(loader.fingerprint(self.size) for loader in self._loaders())
+
+    def networks(self) -> list[Backbone]:
+        kinds = {kind.family: kind for kind in (Timm, Transformers, OpenClip)}
+        settings = {item.name: getattr(self, item.name) for item in fields(Pretrained)}
+        return [
+            kinds[REGISTRY[name].family if name in REGISTRY else family](**settings | {"model": name})
+            for family, name in _parts(self.family, self.model)
+        ]
+
+    def has_text_tower(self) -> bool:
+        return any(loader.has_text_tower() for loader in self._loaders())
+
+    def embed_texts(self, texts: list[str]) -> Tensor:
+        reader = next(loader for loader in self._loaders() if loader.has_text_tower())
+        return _text_tower(reader, self.content())(texts)
+
+    def _towers(self, skeleton: bool) -> Iterator[ImageTower]:
+        for entry, loader in zip(self._entries(), self._loaders(), strict=True):
+            tower = loader.image_tower(self.size, self.readout != "last", skeleton)
+            if entry:
+                tower.set_normalization(entry.pixel_mean, entry.pixel_deviation)
+            tower.set_normalization(self.pixel_mean, self.pixel_deviation)
+            yield tower
+
+    def skeleton(self) -> nn.Module:
+        return Joined(self._towers(skeleton=True))
+
+    def network(self) -> nn.Module:
+        network = Joined(self._towers(skeleton=False))
+        return freeze(network) if self.frozen else network
+
+
+@dataclass(frozen=True)
+class Timm(Pretrained):
     """timm:NAME is any timm model, frozen unless `tune` is set; timm:A+B joins two."""
 
     family: ClassVar[str] = "timm"
 
-    size: Side = 224
-    model: str = ""
-    weights: Path | None = None  # safetensors, or a .pth of weights alone; the hub's by default
 
-    @classmethod
-    def named(cls, argument: str) -> Self:
-        for name in argument.split("+"):
-            _tag(name)
-        return cls(model=argument)
+@dataclass(frozen=True)
+class Transformers(Pretrained):
+    """hf:NAME is a model of transformers, from the Hugging Face hub or a folder."""
 
-    def pretrained_on(self) -> str:
-        if self.pretraining or self.weights:
-            return self.pretraining or "undeclared"
-        named = (corpus for name in self.model.split("+") for corpus in corpora(name, _tag(name)))
-        return ", ".join(dict.fromkeys(named))
-
-    def content(self) -> str:
-        if not self.weights:
-            return "+".join(map(_tag, self.model.split("+")))
-        if "+" in self.model or not self.weights.is_file():
-            raise MetadermError(f"weights must be the file of one model, and {self.weights} is not.")
-        return file_hash(self.weights) + "".join(self._arguments())
-
-    def _arguments(self) -> dict[str, Any]:
-        if not (self.weights and self.weights.is_file()):
-            return {}
-        return _checked_arguments(self.model, self.size, self.weights, file_hash(self.weights))
-
-    def _create(self, name: str, pretrained: bool) -> TimmNetwork:
-        try:
-            model = _model(name, self.size, pretrained and not self.weights, **self._arguments())
-        except (OSError, RuntimeError) as error:
-            raise MetadermError(
-                f"Could not get the weights of timm:{name} from huggingface.co ({error}). "
-                "Run once on a machine with a network and copy its Hugging Face cache, "
-                "or for a single model pass --set weights=FILE."
-            ) from error
-        if pretrained and self.weights:
-            load_state(model, read_state(self.weights), self.weights, name)
-        if self.readout != "last" and not hasattr(model, "forward_intermediates"):
-            raise MetadermError(f"timm:{name} does not expose its layers. Use --set readout=last.")
-        return TimmNetwork(model, maps=self.readout != "last")
-
-    def skeleton(self) -> nn.Module:
-        return Joined(self._create(name, pretrained=False) for name in self.model.split("+"))
-
-    def network(self) -> nn.Module:
-        network = Joined(self._create(name, pretrained=True) for name in self.model.split("+"))
-        return freeze(network) if self.frozen else network
+    family: ClassVar[str] = "hf"
 
 
-def _tag(name: str) -> str:
-    """Which of an architecture's published weights the name means."""
-    if not timm.is_model(name):
-        close = timm.list_models(f"*{name.partition('.')[0]}*", pretrained=True)[:5]
-        hint = f" Similar: {', '.join(close)}." if close and name else ""
-        raise MetadermError(f"timm has no model {name!r}. Write --backbone timm:NAME.{hint}")
-    try:
-        return getattr(timm.models.get_pretrained_cfg(name), "tag", None) or ""
-    except RuntimeError as error:
-        raise MetadermError(f"timm:{name}: {error}") from error
+@dataclass(frozen=True)
+class OpenClip(Pretrained):
+    """open_clip:NAME is a model of open_clip, from the Hugging Face hub or a folder."""
 
-
-def _model(name: str, size: int, pretrained: bool = False, **arguments: Any) -> Any:
-    sized: dict[str, Any] = (
-        {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
-    )
-    return timm.create_model(name, pretrained=pretrained, num_classes=0, **arguments | sized)
-
-
-@cache
-def _checked_arguments(name: str, size: int, weights: Path, content: str) -> dict[str, Any]:
-    """What timm needs besides the name to build the file's network. Refuses the file of another one."""
-    state = read_state(weights)
-    arguments: dict[str, Any] = {}
-    with torch.random.fork_rng([]):
-        if lacks_layer_scale(model := _model(name, size), state):
-            arguments["init_values"] = 1.0
-            model = _model(name, size, **arguments)
-    load_state(model, state, weights, name)
-    return arguments
+    family: ClassVar[str] = "open_clip"

@@ -51,11 +51,19 @@ def read_out(readout: str, images: Tensor, layers: list[Tensor], order: int) -> 
     Returns:
         [B, width], in float32 whatever the layers' precision.
     """
+    return join_parts(readout, readout_parts(readout, images, layers, order))
+
+
+def readout_parts(readout: str, images: Tensor, layers: list[Tensor], order: int) -> list[Tensor]:
+    """What `read_out` joins: [B, width] for the colours and each layer, or for the last layer alone."""
     with torch.autocast(images.device.type, enabled=False):
         if readout == "last":
             last = layers[-1].float()
-            return last if last.ndim == 2 else last.mean((2, 3)).unflatten(1, (order, -1)).mean(1)
+            return [last if last.ndim == 2 else last.mean((2, 3)).unflatten(1, (order, -1)).mean(1)]
         pooled = _statistics if readout == "statistics" else _means
         parts = [layer.float() if layer.ndim == 2 else pooled(layer.float(), order) for layer in layers]
-        parts = [part.flatten(1) for part in (pooled(images, 1), *parts)]
-        return torch.cat([F.normalize(part) for part in parts] if readout == "unit-layers" else parts, 1)
+        return [part.flatten(1) for part in (pooled(images, 1), *parts)]
+
+
+def join_parts(readout: str, parts: list[Tensor]) -> Tensor:
+    return torch.cat([F.normalize(part) for part in parts] if readout == "unit-layers" else parts, 1)

@@ -11,13 +11,14 @@ import numpy as np
 from torch import nn
 
 from metaderm.backbones.base import Backbone
-from metaderm.backbones.catalog import BUILT_IN, FROM_FILES
+from metaderm.backbones.catalog import BUILT_IN, FROM_FILES, PRETRAINED
 from metaderm.backbones.named import NamedBackbone
+from metaderm.backbones.registry import REGISTRY
 from metaderm.config.plugins import Identity, identified, load_class, trusted
 from metaderm.config.settings import Settings, configure, in_scope, paths
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.split import Fold
-from metaderm.errors import MetadermError
+from metaderm.errors import MetadermError, unknown
 from metaderm.store.hashes import file_hash
 from metaderm.store.layout import find_study, model_path
 from metaderm.store.weights import Weights, load_weights, section
@@ -29,9 +30,17 @@ BACKBONES = BUILT_IN | {"trained": f"{__name__}:Trained"}
 
 def identified_backbone(choice: BackboneChoice) -> tuple[Backbone, Identity]:
     family, _, argument = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+    if entry := REGISTRY.get(family.partition("+")[0]):
+        family, argument = entry.family, str(choice)
+    elif family and family not in BACKBONES and not argument:
+        raise unknown("backbone", family, [*BACKBONES, *REGISTRY])
     if family not in BACKBONES:
         return identified(choice, Backbone, BACKBONES)
     kind = load_class(BACKBONES[family], Backbone)[0]
+    if family in PRETRAINED:
+        backbone = kind.named(argument)
+        name = f"{family}:{backbone.model}" if backbone.folders else str(choice)
+        return backbone, Identity(name, backbone.reference() if backbone.folders else name)
     if family not in FROM_FILES:
         return kind.named(argument), Identity(str(choice), str(choice))
     backbone = kind.named(str(Path(argument).expanduser().absolute()))
@@ -45,8 +54,13 @@ def resolve_backbone(choice: BackboneChoice, layers: Sequence[Settings] = ()) ->
     return NamedBackbone(configure(backbone, in_scope(layers, [backbone.family, identity.name])), identity)
 
 
+def is_built_in(name: str) -> bool:
+    family = name.partition(":")[0]
+    return family in BACKBONES or family.partition("+")[0] in REGISTRY
+
+
 def trusted_backbone(model_file: Path, stored: str, given: str | None = None) -> str:
-    return trusted(model_file, "backbone", stored, given, stored.partition(":")[0] in BACKBONES)
+    return trusted(model_file, "backbone", stored, given, is_built_in(stored))
 
 
 def stored_backbone(model_file: Path, header: dict[str, Any], given: str | None = None) -> NamedBackbone:

@@ -4,7 +4,8 @@ Images of one disease vary in lighting, skin and framing much as those of anothe
 head's within-class covariance turns those directions down, for classes that it has never seen.
 """
 
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,12 @@ from torch import Tensor, nn
 
 from metaderm.errors import MetadermError
 
+Comparison = Literal["raw", "centered", "whitened", "whitened-parts"]
 MAX_WHITENED_WIDTH = 8192
+FULL_PART = 192  # a narrower part, such as the colours, counts less: its direction is noisier
+OUTPUT_WEIGHT = 2.0  # of the last network's output, against each other part
+CLASS_AXES = 32  # at most so many directions in which the head's classes differ are stretched
+STRETCH = 0.3
 
 
 class Space(nn.Module):
@@ -47,11 +53,52 @@ class Space(nn.Module):
         self.matrix.copy_(torch.linalg.solve_triangular(root, identity / spread, upper=False).T)
         return self
 
+    def unscaled(self, embeddings: Tensor) -> Tensor:
+        """Before they are given length 1, which hides how far out an image lies."""
+        centered = embeddings - self.mean
+        return centered @ self.matrix if self.features == "whitened" else centered
+
     def forward(self, embeddings: Tensor) -> Tensor:
         if self.features == "raw":
             return embeddings
-        centered = embeddings - self.mean
-        return F.normalize(centered @ self.matrix if self.features == "whitened" else centered, dim=-1)
+        return F.normalize(self.unscaled(embeddings), dim=-1)
+
+
+class PartSpace(Space):
+    """Whitens each part of an embedding alone, since small covariances need fewer images than a large one.
+
+    It then stretches the directions that tell the head's classes apart, which tell new ones apart too.
+    """
+
+    axes: Tensor
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__("whitened-parts", sum(widths))
+        self.widths, self.spaces = list(widths), nn.ModuleList(Space("whitened", width) for width in widths)
+        self.weights = [*(min(1, width / FULL_PART) ** 0.5 for width in widths[:-1]), OUTPUT_WEIGHT]
+        self.register_buffer("axes", torch.zeros(CLASS_AXES, sum(widths)))
+
+    def _parts(self, embeddings: Tensor) -> Iterator[tuple[Any, Tensor, float]]:
+        return zip(self.spaces, embeddings.split(self.widths, -1), self.weights, strict=True)
+
+    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> Self:
+        for space, part, _ in self._parts(embeddings):
+            space.fit(part, labels, ridge)
+        self.axes.zero_()
+        members = F.normalize(F.one_hot(labels.cpu()).T.float(), p=1)
+        means = members @ self(embeddings).cpu()
+        count = min(CLASS_AXES, len(means) - 1, len(self.mean))
+        self.axes[:count] = torch.linalg.svd(means - means.mean(0), full_matrices=False).Vh[:count]
+        return super().fit(embeddings, labels, ridge)
+
+    def unscaled(self, embeddings: Tensor) -> Tensor:
+        return torch.cat(
+            [weight * space.unscaled(part) for space, part, weight in self._parts(embeddings)], -1
+        )
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        joined = torch.cat([weight * space(part) for space, part, weight in self._parts(embeddings)], -1)
+        return F.normalize(joined + STRETCH * joined @ self.axes.T @ self.axes, dim=-1)
 
 
 class BatchSpace(nn.Module):

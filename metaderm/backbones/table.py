@@ -42,9 +42,9 @@ class EmbeddingTable(Lookup):
         return cls(table=Path(argument))
 
     def content(self) -> str:
-        if self.tune or self.views > 1 or self.zooms != (1.0,):
+        if self.tune or self.lora or self.views > 1 or self.zooms != (1.0,):
             raise MetadermError(
-                f"{self.table} holds finished embeddings: tune, views and zooms cannot apply."
+                f"{self.table} holds finished embeddings: tune, lora, views and zooms cannot apply."
             )
         return file_hash(self.table)
 

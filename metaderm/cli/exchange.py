@@ -74,6 +74,9 @@ def score(
             "--transductive/--inductive", help="Whether a query's score may depend on the others. Required."
         ),
     ] = None,
+    uses_names: Annotated[
+        bool, Option("--uses-names", help="The method reads the classes' names, and is ranked with such.")
+    ] = False,
     backbone: Annotated[str, Option(help="Its network's name.")] = "",
     attributes: options.Attributes = "",
     data: options.Data = None,
@@ -109,7 +112,7 @@ def score(
         predictions, dataset, data, learner=learner, pretraining=pretraining, transductive=transductive,
         backbone=backbone, suite=suite, ways=ways, shots=shots, protocol=protocol, split=split,
         queries=queries, with_head=with_head, episode_seed=episode_seed, episodes=episodes, seed=seed,
-        unit=unit, attributes=attributes, out=out, **vars(reading),
+        unit=unit, attributes=attributes, uses_names=uses_names, out=out, **vars(reading),
     )  # fmt: skip
     print(json.dumps([record.summary()], indent=1) if as_json else format_results([record]))
     note(f"The record is in {out}")

@@ -12,6 +12,9 @@ from metaderm.errors import MetadermError, unknown
 def predict(
     images: Annotated[list[Path] | None, Argument(help="Images, or folders of them.")] = None,
     support: options.Support = None,
+    classes: Annotated[
+        str | None, Option(help="In place of --support: a comma list of diseases, for --learner zeroshot.")
+    ] = None,
     model: Annotated[
         Path | None,
         Option(help="The --out folder of bench or train, one record in it, or a file from --save."),
@@ -62,7 +65,9 @@ def predict(
     form, settings = "json" if as_json else form, single(assignments)
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
-    if not (support or model) or not (images or save):
+    if support and classes:
+        raise MetadermError("--support already names the classes. Leave out --classes.")
+    if not (support or classes or model) or not (images or save):
         raise MetadermError("Give --support or --model, and the images to classify.")
     classifier = Classifier(model, learner=learner, backbone=backbone, settings=settings, device=device)
     if support:
@@ -79,6 +84,8 @@ def predict(
             image_root=image_root,
             skip_bad_images=skip_bad_images,
         )
+    if classes:
+        classifier.fit_names(classes)
     if save:
         classifier.save(save)
         note(f"Saved the classifier as {save}")

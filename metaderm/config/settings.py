@@ -1,6 +1,7 @@
 """Flat, named settings: read from presets, files and the command line, and applied to dataclasses."""
 
 import itertools
+import json
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
@@ -69,7 +70,7 @@ def flatten(component: Any) -> dict[str, Any]:
         value = getattr(component, item.name)
         if is_dataclass(value):
             flat |= flatten(value)
-        elif item.name != "recipe":
+        elif item.name != "recipe" and item.metadata.get("setting", True):
             flat[item.name] = (
                 str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
             )
@@ -121,7 +122,7 @@ def configure(component: Component, values: Settings) -> Component:
         current = getattr(component, item.name)
         if is_dataclass(current):
             changes[item.name] = configure(current, values)
-        elif item.name != "recipe":
+        elif item.name != "recipe" and item.metadata.get("setting", True):
             value = values.get(item.name, current)
             try:  # defaults too, so that 1 and 1.0 give one key
                 changes[item.name] = TypeAdapter(hints[item.name]).validate_python(value)
@@ -186,7 +187,7 @@ def configured(component: Component, owner: str, settings: Settings | None) -> C
 def assignment(name: str, value: Any) -> str:
     """The text that `sweep` reads back as this value."""
     if isinstance(value, list | tuple):
-        return f"{name}=[{','.join(str(item) for item in value)}]"
+        return f"{name}=[{','.join(json.dumps(item, ensure_ascii=False, default=str) for item in value)}]"
     if isinstance(value, str) and ("," in value or _value(value) != value or not value):
         return f'{name}="{value}"'
     return f"{name}={str(value).lower() if isinstance(value, bool) else value}"

@@ -99,7 +99,9 @@ def _shape(table: pd.DataFrame, path: Path) -> tuple[int, int]:
         path,
         f"episode {{episode}} does not have {usual_ways} classes, as others do",
     )
-    refuse_rows(table, shots == 0, path, "episode {episode} has no support image of {label}")
+    refuse_rows(
+        table, (shots == 0) & (usual_shots > 0), path, "episode {episode} has no support image of {label}"
+    )
     refuse_rows(
         table,
         shots != usual_shots,
@@ -143,7 +145,7 @@ def _arranged(table: pd.DataFrame, folds: list[Fold], path: Path, ways: int, sho
     query[queries["episode"], place], target[queries["episode"], place] = queries["row"], queries["way"]
     return Episodes(
         names=tuple(names),
-        classes=support["code"].to_numpy().reshape(count, ways, shots)[..., 0],
+        classes=table.groupby(["episode", "way"])["code"].first().to_numpy().reshape(count, ways),
         support=support["row"].to_numpy().reshape(count, ways, shots).transpose(0, 2, 1).copy(),
         query=query,
         target=target,

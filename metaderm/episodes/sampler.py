@@ -27,7 +27,7 @@ class Sampling:
     Args:
         protocol: The rules of drawing: strict, mahajan2020 or imagewise.
         ways: Classes in an episode, or "all".
-        shots: Labelled examples of each class.
+        shots: Labelled examples of each class. With 0, only the classes' names are known.
         queries: The most queries of each class, or "all". By default, the protocol decides.
         split: "test" for the tail, or "validation" for held-out classes on which to choose settings.
         with_head: Whether to add the common classes to each episode, from held-out groups.
@@ -50,7 +50,7 @@ class Sampling:
             raise unknown("unit", self.unit, UNITS)
         limits = {
             "ways": (2, 10_000),
-            "shots": (1, 1000),
+            "shots": (0, 1000),
             "queries": (1, 1000),
             "episode_seed": (0, MAX_SEED),
         }
@@ -110,7 +110,7 @@ def sample_episodes(dataset: Dataset, sampling: Sampling, count: int = 600) -> E
     return Episodes(
         names=tuple(tested[number] for number in used),
         classes=np.searchsorted(used, classes),
-        support=shots.reshape(count, sampling.shots, -1),
+        support=shots.reshape(count, sampling.shots, classes.shape[1]),
         query=queries[:, :width],
         target=target[:, :width],
         fold=np.arange(count) % len(plans),

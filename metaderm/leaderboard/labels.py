@@ -14,7 +14,7 @@ from metaderm.learners.catalog import AS_PUBLISHED, FIXED_FLOORS, UNTRAINED
 from metaderm.results.record import EXTERNAL, Record
 from metaderm.text import and_list, some
 
-WITH_A_NETWORK = ("best", "portable")  # learners that choose their backbone
+WITH_A_NETWORK = ("best", "portable", "zeroshot", "clap")  # learners that choose their backbone
 EXPOSURES = {  # by a record's `saw_test_set`
     True: ("(!)", "Pretrained on this dataset: it may have seen the test images."),
     None: ("(?)", "Whether its pretraining holds the test images is unknown."),

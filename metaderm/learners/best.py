@@ -1,34 +1,45 @@
 """Our most accurate recipe. docs/measurements/accuracy.md has the ablation behind each choice.
 
-Two frozen networks are read at several depths under a central window and averaged over quarter turns.
-Embeddings are whitened by the head, and each class mean is shrunk towards the head's mean: a mean of few
-images is mostly noise. That also keeps probabilities calibrated, and classes of unequal size comparable.
+Three frozen networks are read at several depths under a central window, on the whole image and on its turned
+centre. Each depth is whitened by the head, and each class mean is shrunk towards the head's mean: a mean of
+few images is mostly noise. That also keeps probabilities calibrated, and classes of unequal size comparable.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from torch import Tensor
 
+from metaderm.backbones.catalog import PRETRAINED
+from metaderm.backbones.space import Comparison
 from metaderm.config.bounds import NonNegative, Positive, Steps
+from metaderm.config.settings import Settings
 from metaderm.learners.base import Learner
 from metaderm.learners.task import Task
 
 
 @dataclass(frozen=True)
 class Best(Learner):
-    """Our most accurate recipe: frozen ConvNeXt and DINOv2, whitened by the head, shrunken class means."""
+    """Our most accurate recipe: frozen ConvNeXt, DINOv2 and SigLIP, whitened by the head.
 
-    backbone: ClassVar[str] = "timm:convnext_tiny.fb_in22k+vit_small_patch14_dinov2.lvd142m"
-    defaults: ClassVar[Mapping[str, Any]] = {"timm": {"readout": "unit-layers", "views": 4}}
+    Args:
+        prior_shots: How many images the head's mean counts for in each class's mean.
+    """
+
+    revision: ClassVar[int] = 2
+    backbone: ClassVar[str] = "convnext+dinov2+siglip"
+    defaults: ClassVar[Settings] = {
+        **{family: {"readout": "unit-layers", "views": 2} for family in PRETRAINED},
+        backbone: {"size": 160, "zooms": [1, 0.65], "pair_views": True},
+    }
     calibrated: ClassVar[bool] = True
 
-    reference_images: Steps = 1200
-    sharpness: Positive = 40.0
-    prior_shots: NonNegative = 6.0  # how many images the head's mean counts for in each class's mean
+    features: Comparison = "whitened-parts"
+    reference_images: Steps = 600
+    sharpness: Positive = 25.0
+    prior_shots: NonNegative = 2.0
 
     def logits(self, task: Task) -> Tensor:
         shots = task.members.sum(1, keepdim=True)
-        means = task.prototypes * shots / (shots + self.prior_shots)
+        means = task.prototypes * shots / (shots + self.prior_shots).clamp(min=1)
         return self.sharpness * (task.query @ means.mT - means.square().sum(-1)[:, None] / 2)

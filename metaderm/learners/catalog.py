@@ -9,6 +9,8 @@ _HOMES = {
     "attributes": "Attributes",
     "best": "Best",
     "portable": "Portable",
+    "zeroshot": "ZeroShot",
+    "clap": "Clap",
     "simpleshot": "SimpleShot",
     "logistic": "Logistic",
     "lda": "Lda",

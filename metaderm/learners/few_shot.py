@@ -27,6 +27,7 @@ class FewShotInfo(ModelInfo):
     learner: str = ""  # its reference
     user_files: str = ""
     transductive: bool = False
+    uses_names: bool = False
     calibrated: bool = False  # whether its sharpness was fitted on validation classes
     temperatures: dict[int, float] = {}  # by shots, from validation runs
     training_key: str = ""
@@ -126,7 +127,8 @@ class FewShotModel(Network):
 
     def fit(self, support: Support, adapted: State | None = None) -> "FittedModel":
         """A classifier of the support's classes. Weights already `adapted` to it are taken as given."""
-        support, classes = support.in_turns().to(self.encoder.device), sorted(set(support.labels))
+        support = support.in_turns().to(self.encoder.device)
+        classes = sorted(set(support.labels or support.named))
         ways = torch.as_tensor(np.searchsorted(classes, support.labels), device=self.encoder.device)
         features = {name: values[None] for name, values in self.compared(support.features).items()}
         features = {
@@ -185,7 +187,7 @@ class FittedModel(Model):
 
     def probabilities(self, features: Features) -> np.ndarray:
         shots, temperatures = (
-            np.median(list(Counter(self.info.support_labels).values())),
+            np.median(list(Counter(self.info.support_labels).values()) or 0),
             self.info.temperatures,
         )
         nearest = min(temperatures, key=lambda known: abs(known - shots), default=0)

@@ -17,6 +17,7 @@ from metaderm.learners.attributes import Attributes
 from metaderm.learners.base import EXTRAS, Learner
 from metaderm.learners.catalog import FIXED_FLOORS, LEARNERS, UNTRAINED
 from metaderm.learners.few_shot import FewShotInfo, FewShotModel
+from metaderm.learners.named import NameLearner
 from metaderm.learners.supervised import Supervised
 from metaderm.store.keys import content_key
 from metaderm.training.recipe import TUNING_RATE
@@ -109,7 +110,9 @@ class Method(NamedBackbone):
             content=self.backbone.content(),
             user_files=self.user_files,
             transductive=learner.transductive,
-            calibrated=learner.calibrated and self.key == resolve_method(self.learner_id.reference).key,
+            uses_names=learner.uses_names,
+            calibrated=learner.calibrated
+            and self.settings == resolve_method(self.learner_id.reference).settings,
         )
         return model.to(encoder.device).eval()
 
@@ -177,6 +180,11 @@ def _check(method: Method) -> None:
         )
     if learner.recipe is None and not backbone.frozen and learner_name != UNTRAINED:
         raise MetadermError(f"{learner_name} trains no backbone, so it needs a frozen, pretrained one.")
+    if isinstance(learner, NameLearner) and not backbone.has_text_tower():
+        raise MetadermError(
+            f"{learner_name} compares images with class names, but {backbone_name} has no text tower. "
+            "Use one that has, such as --backbone siglip."
+        )
     if twice := flatten(backbone).keys() & flatten(learner).keys():
         raise MetadermError(
             f"{learner_name} and {backbone_name} both have a setting {min(twice)}. Rename one."

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from torch import Tensor
 
-from metaderm.config.bounds import Positive
+from metaderm.backbones.space import Comparison
+from metaderm.config.bounds import NonNegative, Positive
 from metaderm.learners.best import Best
 from metaderm.learners.task import Task
 from metaderm.training.recipe import Recipe
@@ -16,12 +17,14 @@ from metaderm.training.recipe import Recipe
 class Portable(Best):
     """What `predict` uses by default: frozen DINOv2 and the support set, with no head data."""
 
+    revision: ClassVar[int] = 1
     backbone: ClassVar[str] = "timm:vit_small_patch14_dinov2.lvd142m"
     defaults: ClassVar[Mapping[str, Any]] = {"timm": {"readout": "unit-layers", "views": 2}}
 
     recipe: Recipe | None = None
-    features: Literal["raw", "centered", "whitened"] = "raw"
+    features: Comparison = "raw"
     sharpness: Positive = 16.0
+    prior_shots: NonNegative = 6.0
 
     def logits(self, task: Task) -> Tensor:
         centre = task.prototypes.mean(1, keepdim=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 
 from metaderm.backbones.encoder import Encoder
-from metaderm.backbones.resolve import trusted_backbone
-from metaderm.backbones.space import Space
+from metaderm.backbones.resolve import identified, trusted_backbone
 from metaderm.config.plugins import trusted
 from metaderm.config.settings import Settings, sectioned
 from metaderm.errors import MetadermError
+from metaderm.learners.base import Learner
 from metaderm.learners.catalog import LEARNERS
 from metaderm.learners.few_shot import FewShotInfo, FewShotModel, FittedModel
 from metaderm.learners.method import Method, check_settings, resolve_method
@@ -25,7 +25,7 @@ def restored(method: Method, encoder: Encoder, weights: Weights) -> FewShotModel
     width, classes = len(tensors["space.mean"]), sum(map(len, info.trained_on.values()))
     with torch.random.fork_rng([]):  # the initial weights are replaced, and should draw none of the caller's
         model = method.model(encoder, width, classes)
-    model.space = Space(method.learner.features, width).to(encoder.device)
+    model.space = method.learner.space(encoder, width).to(encoder.device)
     model.info = info.model_copy(update=model.info.model_dump(include=_OF_TODAYS_CODE))
     model.load_learned(tensors)
     model.module.requires_grad_(False)
@@ -50,13 +50,13 @@ def refitted(model: FewShotModel, weights: Weights) -> FittedModel:
     tensors, info = {name: tensor.to(model.encoder.device) for name, tensor in weights[0].items()}, model.info
     features = {"embeddings": tensors["reference"]} | {x: tensors[f"reference_{x}"] for x in model.needs[1:]}
     groups = tensors["reference_groups"].cpu().numpy()
-    support = Support(info.support_names, info.support_labels, groups, features, info.plain)
+    support = Support(info.support_names, info.support_labels, groups, features, info.plain, info.classes)
     return model.fit(support, section(tensors, "fitted"))
 
 
 def without_head(learner: str, backbone: str | None, settings: Settings) -> FewShotModel:
     layers = [sectioned(settings)]
-    method = resolve_method(learner, backbone, layers=layers)
+    method = resolve_method(learner, backbone, identified(learner, Learner, LEARNERS)[0].without_head, layers)
     check_settings([method], layers)
     if not method.backbone.frozen or method.learner.reference_count:
         raise MetadermError(
@@ -65,5 +65,5 @@ def without_head(learner: str, backbone: str | None, settings: Settings) -> FewS
         )
     encoder = method.encoder()
     model = method.model(encoder, width := len(encoder.probe()), 0)
-    model.space = Space("raw", width)
+    model.space = method.learner.space(encoder, width)
     return model

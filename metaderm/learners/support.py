@@ -10,7 +10,7 @@ import torch
 
 from metaderm.backbones.embed import pixel_features
 from metaderm.backbones.encoder import Encoder, Features, as_images
-from metaderm.data.images.plain_frames import plain_shares
+from metaderm.data.images.plain_frames import PLAIN_KINDS, plain_shares
 from metaderm.errors import MetadermError
 
 
@@ -21,6 +21,7 @@ class Support:
     groups: np.ndarray  # numbers, so that a saved file holds no patient ids
     features: Features  # the encoder's own, before any whitening
     plain: dict[str, float]  # the images' `plain_shares`
+    named: tuple[str, ...] = ()  # the classes, where it has no images and only their names are known
 
     @classmethod
     def read(
@@ -41,6 +42,12 @@ class Support:
         features |= {"images": as_images(pixels, encoder.device)} if "images" in needs else {}
         numbers = pd.factorize(pd.Series([group or at for at, group in enumerate(groups)]))[0]
         return cls(list(names), list(labels), numbers, features, plain_shares(pixels))
+
+    @classmethod
+    def of_names(cls, encoder: Encoder, classes: Sequence[str]) -> Self:
+        """No images, for a learner that reads class names."""
+        features = {"embeddings": encoder.probe()[None][:0]}
+        return cls([], [], np.zeros(0, int), features, dict.fromkeys(PLAIN_KINDS, 0.0), tuple(classes))
 
     def __len__(self) -> int:
         return len(self.labels)

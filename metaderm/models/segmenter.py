@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.backbones.encoder import as_images
-from metaderm.backbones.pretrained import Timm
+from metaderm.backbones.loaders.timm_loader import TimmLoader
 from metaderm.compute import Compute
 from metaderm.config.bounds import Count, Joining, Side, Steps, Widths
 from metaderm.config.settings import configure
@@ -77,7 +77,7 @@ class SegmenterTraining(Recipe):
     def unet(self, pretrained: bool) -> UNet:
         import segmentation_models_pytorch as smp
 
-        Timm.named(self.encoder)  # a model file may name only one of timm's own architectures
+        TimmLoader(self.encoder).published()  # a model file may name only one of timm's own architectures
         widths = (*self.decoder, 1)
         try:
             model = smp.Unet(f"tu-{self.encoder}", len(widths), pretrained or None, decoder_channels=widths)

@@ -30,7 +30,7 @@ from metaderm.results.study import Study
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
 from metaderm.store.weights import weights_bytes
-from metaderm.text import counted, file_text, some
+from metaderm.text import comma_list, counted, file_text, some
 
 Images = str | Path | Iterable[str | Path]
 
@@ -194,6 +194,20 @@ class Classifier:
         self._fit(self._squeezed(pixels), _texts(labels, len(pixels)), names, joins)
         return self
 
+    def fit_names(self, classes: str | Sequence[str]) -> Self:
+        """Classify by the classes' names alone, with a learner such as `zeroshot`.
+
+        Args:
+            classes: Their names, or one text with commas between them.
+        """
+        source, names = self._few_shot(), comma_list(classes)
+        if not source.info.uses_names:
+            raise MetadermError("Only a learner that reads names needs no examples. Try --learner zeroshot.")
+        if len(set(names)) < 2:
+            raise MetadermError("--classes takes the names of at least 2 classes, with commas between them.")
+        self._fitted = source.fit(Support.of_names(source.encoder, names))
+        return self
+
     def embed(self, pixels: np.ndarray) -> np.ndarray:
         """Embeddings [N, D], in the space where the model compares them.
 
@@ -266,7 +280,9 @@ class Classifier:
                 )
                 for at, file in enumerate(files)
             ]
-        if max_distance is None and not reference.calibrated:
+        if not len(model.reference):
+            note("Without examples to compare with, only blank images and those without skin are flagged.")
+        elif max_distance is None and not reference.calibrated:
             note(
                 f"With fewer than {MIN_GROUPS} groups of images to compare with, a fixed distance of "
                 f"{threshold} decides which are unlike them. It suits the default model; "

@@ -20,7 +20,9 @@ FAR = "far"
 
 
 def nearest_distances(embeddings: Tensor, references: Tensor) -> np.ndarray:
-    """[N] the cosine distance from each of [N, D] to the nearest of [M, D]."""
+    """[N] the cosine distance from each of [N, D] to the nearest of [M, D], or 0 if there are none."""
+    if not len(references):
+        return np.zeros(len(embeddings))
     # Doubles, since a barely trained network's embeddings are nearly parallel.
     return (1 - cosines(embeddings.cpu().double(), references.cpu().double()).amax(1)).clamp(min=0).numpy()
 
@@ -54,7 +56,7 @@ class Reference:
 
     @property
     def calibrated(self) -> bool:
-        return len(self.left_out_distances) >= MIN_GROUPS
+        return len(self.groups) >= MIN_GROUPS and len(self.left_out_distances) >= MIN_GROUPS
 
     @property
     def threshold(self) -> float:

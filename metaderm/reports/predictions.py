@@ -40,8 +40,8 @@ def _flag(own: Prediction) -> str:
 def _lines(own: Prediction) -> list[list[str]]:
     """One for a few-shot model, and one for each level or task of the others."""
     first = [own.image, own.label, _flag(own)]
-    if own.nearest:
-        return [[*first, _likeliest(own.probabilities), own.nearest[0].image]]
+    if not (own.levels or own.tasks):
+        return [[*first, _likeliest(own.probabilities), own.nearest[0].image if own.nearest else "-"]]
     parts = [[name, _likeliest(values)] for name, values in (own.levels | own.tasks).items()]
     parts += [] if own.score is None else [[SCORE, str(own.score)]]
     return [(["", "", ""] if place else first) + part for place, part in enumerate(parts)]
@@ -51,7 +51,7 @@ def as_table(predictions: Sequence[Prediction]) -> str:
     first = predictions[0]
     columns = (
         ["likeliest classes", "nearest support image"]
-        if first.nearest
+        if not (first.levels or first.tasks)
         else ["level" if first.levels else "task", "likeliest classes"]
     )
     lines = [[printable(cell) for cell in line] for own in predictions for line in _lines(own)]

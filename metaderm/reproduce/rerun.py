@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metaderm.backbones.catalog import FROM_FILES
-from metaderm.backbones.resolve import BACKBONES
+from metaderm.backbones.resolve import is_built_in
 from metaderm.config.settings import Settings
 from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
@@ -35,7 +35,7 @@ def _method(
         )
     built_in = {
         "learner": record.learner in LEARNERS,
-        "backbone": record.backbone.partition(":")[0] in BACKBONES.keys() - FROM_FILES,
+        "backbone": is_built_in(record.backbone) and record.backbone.partition(":")[0] not in FROM_FILES,
     }
     for kind, given in (("learner", learner), ("backbone", backbone)):
         if not (given or built_in[kind]):
@@ -51,8 +51,9 @@ def _method(
     } | recorded
     if (record.precision == "bfloat16") != (record.device == "cuda"):  # `auto` might choose otherwise
         recorded["precision"] = record.precision
-    if record.settings.get("weights") == "FILE" and "weights" not in settings:
-        raise MetadermError(f"{path} was made with a file of weights. Name it with --set weights=FILE.")
+    for name in ("weights", "names"):
+        if record.settings.get(name) == "FILE" and name not in settings:
+            raise MetadermError(f"{path} was made with a file of {name}. Name it with --set {name}=FILE.")
     return {
         "learner": learner or record.learner,
         "backbone": backbone or record.backbone,

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import fields
 from typing import Any
 
+from metaderm.backbones.pretraining import saw_test_set
 from metaderm.episodes.sampler import Sampling, count_or_word
 
 Content = dict[str, Any]
@@ -39,6 +40,9 @@ def _data(content: Content) -> Content:
 
 
 def migrated_record(content: Content) -> Content:
+    if content["format"] < 4 and not content["saw_test_set"]:  # which then also stood for "unknown"
+        known = saw_test_set(content["dataset"], content["pretraining"]) is False
+        content = content | {"saw_test_set": False if known else None}
     if content["format"] >= 3:
         return content
     sampling = {field.name: content[field.name] for field in fields(Sampling) if field.name in content}

@@ -20,7 +20,7 @@ from metaderm.store.documents import DamagedRecord, Frozen, read_document, write
 from metaderm.store.files import is_whole
 from metaderm.store.layout import listing_path, model_path, predictions_path
 
-FORMAT = 3
+FORMAT = 4
 SCORED_AS_TODAY = 2  # format 1 has no joint terms, and its group terms are those of a noisier jackknife
 EXTERNAL = "external"  # the preset of a method that ran in another program
 SAME_DATA = "Give the --dataset, --data and other dataset options of that run."
@@ -76,7 +76,8 @@ class Record(Scores, Result):
     user_files: str = ""  # a hash of the code and files that a user gave the method
     transductive: bool
     pretraining: str  # empty for a network trained from scratch
-    saw_test_set: bool
+    saw_test_set: bool | None  # None where that is unknown
+    uses_names: bool = False  # whether the method reads the classes' names
     parameters: int | None = None
     flops: int | None = None
 
@@ -130,7 +131,11 @@ class Record(Scores, Result):
         if self.is_floor:
             return "floor"
         extras = ", transductive" * self.transductive + ", with attributes" * bool(self.attributes)
-        return ("pretrained" if self.pretraining else "from scratch") + extras
+        return (
+            ("pretrained" if self.pretraining else "from scratch")
+            + ", with class names" * self.uses_names
+            + extras
+        )
 
     def summary(self) -> dict[str, Any]:
         """The record without its long arrays, as `--json` prints it."""

@@ -1,5 +1,6 @@
 """What `metaderm list` shows."""
 
+from metaderm.backbones.registry import REGISTRY
 from metaderm.backbones.resolve import BACKBONES
 from metaderm.config.plugins import load_class
 from metaderm.data.catalog import DATASETS
@@ -25,7 +26,7 @@ def choices() -> dict[str, dict[str, str]]:
     return {
         "datasets": dict(DATASETS),
         "learners": _summaries(LEARNERS),
-        "backbones": _summaries(BACKBONES),
+        "backbones": _summaries(BACKBONES) | {name: entry.description for name, entry in REGISTRY.items()},
         "protocols": {name: protocol.summary for name, protocol in PROTOCOLS.items()},
         "presets": PRESETS,
     }

@@ -69,6 +69,7 @@ def describe_method(plan: Plan, models: list[FewShotInfo]) -> dict[str, Any]:
         "transductive": learner.transductive,
         "pretraining": pretraining,
         "saw_test_set": saw_test_set(dataset.name, method.backbone.unchecked_pretraining()),
+        "uses_names": learner.uses_names,
         "parameters": models[0].parameters,
         "flops": models[0].flops,
         "device": plan.compute.kind,

@@ -31,6 +31,7 @@ def score_predictions(
     learner: str,
     pretraining: str,
     transductive: bool,
+    uses_names: bool = False,
     backbone: str = "",
     attributes: str | Sequence[str] = (),
     suite: str | Path | None = None,
@@ -56,6 +57,7 @@ def score_predictions(
         learner: The method's name.
         pretraining: The data behind its starting weights, or "none".
         transductive: Whether a query's score may depend on the other queries.
+        uses_names: Whether the method reads the classes' names. At 0 shots it must.
         backbone: Its network's name.
         attributes: Those that it saw beside the images, such as "age,sex,site".
         suite: A file from `metaderm episodes`. Without one, the arguments below draw the episodes.
@@ -83,6 +85,8 @@ def score_predictions(
     seen = comma_list(attributes)
     attribute_columns(loaded, seen)
     declared += ["--attributes", comma_text(seen)] * bool(seen)
+    uses_names = uses_names or sampling.shots == 0
+    declared += ["--uses-names"] * uses_names
     named = ["--learner", learner, *["--backbone", backbone] * bool(backbone), *declared, "--seed", str(seed)]
     key = content_key(trial.key, named, probabilities)
     corpus = "" if pretraining.strip().lower() == "none" else pretraining
@@ -98,6 +102,7 @@ def score_predictions(
         "settings": {"attributes": seen} if seen else {},
         "seed": seed,
         "transductive": transductive,
+        "uses_names": uses_names,
         "pretraining": corpus,
         "saw_test_set": saw_test_set(loaded.name, corpus),
     }

@@ -86,6 +86,7 @@ class Plan:
 
 
 def plan_job(job: Job) -> list[Plan]:
+    """One for each number of shots. Only a learner that reads class names has one for 0."""
     first = job.samplings[0]
     training_ways = first.ways
     if training_ways == "all" or first.with_head:
@@ -99,7 +100,9 @@ def plan_job(job: Job) -> list[Plan]:
     plans = [
         Plan(job, method, plan_compute(job.device, job.precision or method.run_settings.precision), sampling)
         for sampling in job.samplings
+        if sampling.shots or method.learner.uses_names
     ]
+    method.learner.check_classes(sorted({name for plan in plans for name in plan.trial.outline.names}))
     for plan in plans:
         for preparation in plan.preparations:
             preparation.check()

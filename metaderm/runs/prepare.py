@@ -10,7 +10,7 @@ import torch
 
 from metaderm.backbones.embed import StoredFeatures, dataset_features, embeddings
 from metaderm.backbones.encoder import Encoder
-from metaderm.backbones.space import BatchSpace, Space
+from metaderm.backbones.space import BatchSpace
 from metaderm.compute import Compute, one_thread, seeded
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.balanced import reference_rows
@@ -94,7 +94,7 @@ class Preparation:
         )
         with seeded(self.seed + 1):
             model = self.method.model(encoder, width, len(trained_on))
-        space, losses, seconds = Space(learner.features, width).to(encoder.device), [], 0.0
+        space, losses, seconds = learner.space(encoder, width).to(encoder.device), [], 0.0
         if not encoder.backbone.frozen:
             tensors, training = trained_once(
                 training_path(out, self.training_key), partial(self._train, model)

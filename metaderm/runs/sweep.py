@@ -24,12 +24,12 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
         device = "cuda" if execution.gpus else "cpu"
     if execution.executor != "slurm":
         device = local_compute(device).device
-    planned = [plan_job(replace(job, device=device)) for job in jobs]
+    planned = _with_shots(jobs, [plan_job(replace(job, device=device)) for job in jobs])
     check_settings([plans[0].method for plans in planned], [layer for job in jobs for layer in job.layers])
     if limits := [limit for plans in planned if (limit := plans[0].method.most_episodes)]:
         planned = [_shortened(plans, min(limits)) for plans in planned]
     floors = [follower(plans[0]) for follower in (_untrained, _without_pixels) for plans in planned]
-    planned += [plan_job(floor) for floor in floors if floor]
+    planned += [plans for floor in floors if floor and (plans := plan_job(floor))]
     distinct: dict[tuple[Path, ...], list[Plan]] = {}
     for plans in planned:
         paths = tuple(plan.record_path for plan in plans)
@@ -39,6 +39,17 @@ def plan_sweep(jobs: list[Job], execution: Execution) -> list[list[Plan]]:
             plans = plans if shared == job.variant else plan_job(replace(job, variant=shared))
         distinct[paths] = plans
     return list(distinct.values())
+
+
+def _with_shots(jobs: list[Job], planned: list[list[Plan]]) -> list[list[Plan]]:
+    """The jobs that have work. At 0 shots the floors have none, and another learner without is a mistake."""
+    for job, plans in zip(jobs, planned, strict=True):
+        if not plans and job.learner not in FLOORS:
+            raise MetadermError(
+                f"{job.learner} needs at least 1 shot. Only learners that read class names, "
+                "such as zeroshot and clap, run with --shots 0."
+            )
+    return [plans for plans in planned if plans]
 
 
 def _shortened(plans: list[Plan], count: int) -> list[Plan]:

@@ -131,7 +131,8 @@ def gathered(batches):
     return values[numbers.argsort()]
 
 
-CASES = [(name, {}) for name in LEARNERS if name not in ("best", "portable", "clinic", "attributes")]
+LEFT_OUT = ("best", "portable", "zeroshot", "clap", "clinic", "attributes")
+CASES = [(name, {}) for name in LEARNERS if name not in LEFT_OUT]
 CASES += [
     ("reptile", {"adapt_layers": "classifier"}),
     ("finetune", {"adapt_optimizer": "muon"}),

@@ -8,7 +8,8 @@ import torch
 
 from metaderm import Sampling, sample_episodes
 from metaderm.backbones.encoder import Encoder
-from metaderm.backbones.space import BatchSpace, Space
+from metaderm.backbones.loaders.timm_loader import TimmLoader
+from metaderm.backbones.space import BatchSpace
 from metaderm.compute import Compute, plan_compute, send
 from metaderm.learners.catalog import ATTRIBUTES, FIXED_FLOORS, LEARNERS
 from metaderm.learners.method import resolve_method
@@ -31,7 +32,7 @@ def untrained(method):
     """At the default widths, with random weights."""
     encoder = Encoder(method.backbone, method.backbone.skeleton()).eval()
     model = method.model(encoder, width := len(encoder.probe()), 7)
-    model.space = Space(method.learner.features, width)
+    model.space = method.learner.space(encoder, width)
     return model
 
 
@@ -55,7 +56,12 @@ def test_every_recipe_trains_on_cuda(stripes, learner, precision):
 
 
 @pytest.mark.parametrize("learner", NAMES)
-def test_every_learner_solves_several_episodes_at_once_on_cuda(stripes, learner):
+def test_every_learner_solves_several_episodes_at_once_on_cuda(stripes, learner, monkeypatch):
+    monkeypatch.setattr(TimmLoader, "has_text_tower", lambda _: True)
+    monkeypatch.setattr(
+        "metaderm.learners.named.text_embeddings", lambda _, texts: torch.ones(len(texts), 64)
+    )
+    monkeypatch.setattr("metaderm.data.class_names.readable_name", str)
     backbone = "timm:test_convnext" if METHODS[learner].backbone.frozen else None
     method = resolve_method(learner, backbone, layers=[BRIEF, {"views": 1}])
     model, dataset = untrained(method), stripes()

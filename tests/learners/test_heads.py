@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestCentroid
 
 from metaderm import Task
-from metaderm.backbones.space import Space
+from metaderm.backbones.space import PartSpace, Space
 from metaderm.learners.bdcspn import Bdcspn
 from metaderm.learners.best import Best
 from metaderm.learners.lda import Lda
@@ -122,3 +122,16 @@ def test_centring_is_simpleshots():
     space, points = Space("centered", 2), torch.tensor([[1.0, 1], [7, 9]])
     space.fit(points, torch.tensor([0, 1]), ridge=1)
     torch.testing.assert_close(space(points), torch.tensor([[-0.6, -0.8], [0.6, 0.8]]))
+
+
+def test_whitening_by_parts_weighs_each_part_and_stretches_the_class_axis():
+    torch.manual_seed(0)
+    labels = torch.arange(2).repeat(50)
+    points = torch.randn(100, 7) @ torch.randn(7, 7) + labels[:, None]
+    alone = [
+        Space("whitened", part.shape[1]).fit(part, labels, 0.01)(part) for part in points.split([3, 4], 1)
+    ]
+    joined = torch.cat([(3 / 192) ** 0.5 * alone[0], 2 * alone[1]], 1)
+    axis = torch.nn.functional.normalize(joined[1::2].mean(0) - joined[::2].mean(0), dim=0)
+    expected = torch.nn.functional.normalize(joined + 0.3 * torch.outer(joined @ axis, axis))
+    torch.testing.assert_close(PartSpace([3, 4]).fit(points, labels, 0.01)(points), expected)

@@ -56,6 +56,10 @@ def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, wei
     backbone, settings = KINDS[kind]
     learners = [name for name in LEARNERS if name not in FLOORS]
     refused = {"reptile", "reptile-paper", "fomaml"} if kind in ("frozen", "table") else {"portable"}
+    for learner in ("zeroshot", "clap"):
+        learners.remove(learner)
+        with pytest.raises(MetadermError, match=r"frozen|no text tower"):
+            run(learner=learner, backbone=backbone, settings=settings)
     for learner in refused:
         with pytest.raises(MetadermError, match="frozen"):
             run(learner=learner, backbone=backbone, settings=settings)

@@ -55,7 +55,7 @@ class Probe:
     def __init__(self, model: Model, known: Sequence[str], grid: int = 1) -> None:
         self.model, self.grid = model, grid
         self.columns = [place for place, name in enumerate(model.classes) if name in known]
-        whitens = isinstance(model.space, Space) and model.space.features == "whitened"
+        whitens = isinstance(model.space, Space) and model.space.features.startswith("whitened")
         self.space: Any = model.space if whitens else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, Reading]:
@@ -69,8 +69,7 @@ class Probe:
             maps = [layer for layer in first if layer.ndim == 4]
             layers = {f"layer {depth}": self._nodes(layer, images) for depth, layer in enumerate(maps, 1)}
             last = features["embeddings"].detach()
-            # Not scaled to length 1, which would hide how far out an image lies.
-            layers[EMBEDDING] = (last - self.space.mean) @ self.space.matrix if self.space else last
+            layers[EMBEDDING] = self.space.unscaled(last) if self.space else last
             layers = {name: nodes.float().cpu() for name, nodes in layers.items()}
             return logits, Reading(logits.detach().cpu(), last.cpu(), layers)
 

@@ -11,6 +11,7 @@ SIDE = 16  # coarse enough to average sensor noise away
 MIN_CONTRAST = 2.0  # grey levels, once the lighting is taken out
 MIN_REDNESS = 3  # grey levels of red over green, which skin of every tone has
 MIN_RED_SHARE = 0.02
+PLAIN_KINDS = ("blank", "no skin colour")
 
 _Y, _X = np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j].reshape(2, -1)
 _LIGHTING = np.linalg.qr(np.stack([_X**0, _X, _Y, _X * _X, _X * _Y, _Y * _Y], 1))[0]
@@ -22,7 +23,7 @@ def plain_frames(pixels: np.ndarray) -> dict[str, np.ndarray]:
     colours = small.reshape(len(small), -1, 3).astype(float)
     contrast = (colours - _LIGHTING @ (_LIGHTING.T @ colours)).std(1).max(1)
     red_share = (colours[..., 0] - colours[..., 1] > MIN_REDNESS).mean(1)
-    return {"blank": contrast < MIN_CONTRAST, "no skin colour": red_share < MIN_RED_SHARE}
+    return dict(zip(PLAIN_KINDS, (contrast < MIN_CONTRAST, red_share < MIN_RED_SHARE), strict=True))
 
 
 def plain_shares(pixels: np.ndarray) -> dict[str, float]:

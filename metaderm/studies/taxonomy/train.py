@@ -47,7 +47,9 @@ def _resolve(
         )
     check_known(settings, flatten(named.backbone) | flatten(TaxonomyTraining()), "train taxonomy")
     whole = (
-        {} if named.backbone.frozen else WHOLE_NETWORK | ({"lr": TUNING_RATE} if named.backbone.tune else {})
+        {}
+        if named.backbone.frozen
+        else WHOLE_NETWORK | ({"lr": TUNING_RATE} if named.backbone.pretrained_on() else {})
     )
     return named, configure(TaxonomyTraining(), in_scope([whole, preset, settings], []))
 

@@ -1,5 +1,6 @@
 """A user's file of weights, loaded into a timm model whole or not at all."""
 
+import argparse
 import pickle
 import re
 from pathlib import Path
@@ -16,14 +17,21 @@ from metaderm.errors import MetadermError
 
 # Parts that only training uses, besides the classifier. No embedding passes through them.
 TRAINING_ONLY = re.compile(r"mask_token$|(AuxLogits|projector|predictor|decoder\w*)\b")
+# Where checkpoints keep the weights. Like timm, we prefer their moving average.
+SECTIONS = ("state_dict_ema", "model_ema", "state_dict", "model")
+ENCODER = "encoder."  # the prefix of the network in a self-supervised model, such as PanDerm
 LAYER_SCALE = re.compile(r"blocks\.0\.(ls1\.gamma|gamma_1)")
 
 
 def read_state(path: Path) -> dict[str, Tensor]:
     try:
-        safe = path.suffix.lower() == ".safetensors"
-        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
-        state = timm.models.clean_state_dict(state.get("state_dict", state.get("model", state)))
+        if path.suffix.lower() == ".safetensors":
+            state: Any = load_file(path)
+        else:
+            with torch.serialization.safe_globals([argparse.Namespace]):  # a training script's options
+                state = torch.load(path, map_location="cpu", weights_only=True)
+        sections = (state[name] for name in SECTIONS if isinstance(state.get(name), dict))
+        state = timm.models.clean_state_dict(next(sections, state))
     except (
         SafetensorError,
         pickle.UnpicklingError,
@@ -33,7 +41,12 @@ def read_state(path: Path) -> dict[str, Tensor]:
         AttributeError,
     ) as error:
         raise MetadermError(f"{path} is neither safetensors nor a .pth that holds weights alone.") from error
-    return {name: tensor for name, tensor in state.items() if isinstance(tensor, Tensor)}
+    prefix = ENCODER if f"{ENCODER}patch_embed.proj.weight" in state else ""
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in state.items()
+        if isinstance(tensor, Tensor) and name.startswith(prefix)
+    }
 
 
 def lacks_layer_scale(model: Any, state: dict[str, Tensor]) -> bool:

@@ -1,0 +1,1 @@
+"""Pretrained models from timm, transformers and open_clip, behind one interface."""
