@@ -35,6 +35,10 @@ JOBS = {
         f"bench {DATA} --learner protonet --preset quick {{options}} --episodes {{fifth}}",
         f"bench({CUSTOM}, learner='protonet', preset='quick', settings={{settings}}, episodes={{fifth}})",
     ),
+    "bench with a module": (
+        f"bench {DATA} --learner feat --preset quick {{options}} --episodes {{fifth}} --out x",
+        f"bench({CUSTOM}, learner='feat', preset='quick', settings={{settings}}, episodes={{fifth}}, out='x')",
+    ),
     "episodes": (
         f"episodes {DATA} --episodes {{fifth}} --out suite.csv",
         f"sample_episodes(d := metaderm.load_dataset({CUSTOM}), metaderm.Sampling(), {{fifth}}).table(d)",
@@ -69,6 +73,10 @@ JOBS = {
         f"train segmenter {DATA} --preset quick {{options}} --out x",
         f"train_segmenter({CUSTOM}, preset='quick', settings={{settings}}, out='x')",
     ),
+    "audit breakdown": (
+        f"audit breakdown {RUN} --by sex --out x",
+        "audit_breakdown('runs', data='../data', by='sex', out='x')",
+    ),
     "audit skin-tone": (
         f"audit skin-tone {RUN} --out x",
         "audit_skin_tone(data='../data', model='runs', out='x')",
@@ -91,13 +99,15 @@ TIMED = "import time, torch, metaderm; t = time.perf_counter(); metaderm.{}; pri
 
 
 def write_inputs(root: Path, images: int, classes: int) -> None:
-    """A dataset with masks, a support set, and a twentieth as many records as images."""
+    """A dataset with masks and an attribute, a support set, and a twentieth as many records as images."""
     write_dataset(root / "data", images, classes)
     Image.fromarray(np.hypot(*np.mgrid[-1 : 1 : SIZE[1] * 1j, -1 : 1 : SIZE[0] * 1j]) < 0.5).save(
         root / "mask.png"
     )
     table = pd.read_csv(root / "data/labels.csv", dtype=str)
-    table.assign(mask=root / "mask.png").to_csv(root / "data/labels.csv", index=False)
+    table.assign(mask=root / "mask.png", sex=np.resize(["female", "male"], len(table))).to_csv(
+        root / "data/labels.csv", index=False
+    )
     for name, label in (
         table[table["label"].isin(table["label"].unique()[:5])].groupby("label").head(5).to_numpy()[:, :2]
     ):
@@ -106,10 +116,10 @@ def write_inputs(root: Path, images: int, classes: int) -> None:
     real = [json.loads(path.read_bytes()) for path in sorted(RECORDS.glob("isic2018-*-2way-*.json"))]
     (root / "records").mkdir()
     for number in range(images // 20):
-        own, turn = real[number % len(real)], number // len(real)
+        record, turn = real[number % len(real)], number // len(real)
         changes = {"key": str(number), "seed": turn % 3, "models": [str(turn)]}
-        changes["settings"] = own["settings"] | {"variant": turn // 3}
-        (root / "records" / f"{number}.json").write_text(json.dumps(own | changes, separators=(",", ":")))
+        changes["settings"] = record["settings"] | {"variant": turn // 3}
+        (root / "records" / f"{number}.json").write_text(json.dumps(record | changes, separators=(",", ":")))
 
 
 def series(folder: Path, images: int, jobs: list[str], as_function: bool, changes: list[str]) -> list[str]:
