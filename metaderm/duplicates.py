@@ -21,7 +21,9 @@ from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError
 
 BACKBONE = "timm:resnet18.a1_in1k"
-SIZE = 160
+LAYERS_SIZE, OUTPUT_SIZE = 96, 160  # for reading that network's layers, and any network's output alone
+PART_STARTS = (3, 131, 387, 899)  # after the colours: its last three stages, and its output
+OUTPUT_WEIGHT = 0.4
 MAX_IMAGES = 200_000  # the search compares all pairs
 MAX_GROUP = 20
 SHRINKAGE = 0.3
@@ -58,8 +60,8 @@ class Duplicates:
 def find_duplicates(
     dataset: Dataset,
     features: np.ndarray | None = None,
-    backbone: str = BACKBONE,
-    size: int = SIZE,
+    backbone: str | None = None,
+    size: int | None = None,
     device: str = "auto",
 ) -> Duplicates:
     """Join the dataset's groups further.
@@ -67,8 +69,8 @@ def find_duplicates(
     Args:
         dataset: From `load_dataset`.
         features: Embeddings [N, D] that stand in for the pretrained backbone's.
-        backbone: The pretrained network that compares the images.
-        size: The side of the images that it gets.
+        backbone: A pretrained network whose output compares the images. By default, ResNet-18's layers do.
+        size: The side of the images that it gets: 96 by default, or 160 for a named backbone.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     if not 2 <= len(dataset) <= MAX_IMAGES:
@@ -76,9 +78,7 @@ def find_duplicates(
             f"The search for duplicates takes 2 to {MAX_IMAGES:,} images, not {len(dataset):,}."
         )
     if features is None:
-        from metaderm.backbones.embed import embed_dataset
-
-        features = embed_dataset(dataset, backbone, device, size=size)
+        features = _features(dataset, backbone, size, device)
     if features.ndim != 2 or len(features) != len(dataset) or not np.isfinite(features).all():
         raise MetadermError(
             f"The features must be finite, with one row for each of the {len(dataset):,} images."
@@ -97,6 +97,18 @@ def find_duplicates(
         recall = float(agreed / (agreed + missed))
     result = table[["image", "label"]].assign(before=table["group"], group=joined(known, reshots))
     return Duplicates(result, copies, reshots, len(links) - len(reshots), precision, recall)
+
+
+def _features(dataset: Dataset, backbone: str | None, size: int | None, device: str) -> np.ndarray:
+    from metaderm.backbones.embed import embed_dataset
+
+    size = (OUTPUT_SIZE if backbone else LAYERS_SIZE) if size is None else size
+    if backbone:
+        return embed_dataset(dataset, backbone, device, size=size)
+    # Middle layers tell one lesion from a similar one better than the output does, and from fewer pixels.
+    parts = embed_dataset(dataset, BACKBONE, device, size=size, readout="unit-layers")
+    *shallow, _, output = np.split(parts, PART_STARTS, axis=1)
+    return np.hstack([*shallow, OUTPUT_WEIGHT * output])
 
 
 def _whitened(features: np.ndarray) -> np.ndarray:

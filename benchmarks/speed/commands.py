@@ -37,7 +37,8 @@ JOBS = {
     ),
     "bench with a module": (
         f"bench {DATA} --learner feat --preset quick {{options}} --episodes {{fifth}} --out x",
-        f"bench({CUSTOM}, learner='feat', preset='quick', settings={{settings}}, episodes={{fifth}}, out='x')",
+        f"bench({CUSTOM}, learner='feat', preset='quick', settings={{settings}}, "
+        "episodes={fifth}, out='x')",
     ),
     "episodes": (
         f"episodes {DATA} --episodes {{fifth}} --out suite.csv",

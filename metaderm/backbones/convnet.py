@@ -13,7 +13,11 @@ from metaderm.config.bounds import Share, Widths
 
 
 def halve(maps: Tensor) -> Tensor:
-    """2x2 max-pooling. An odd side gets windows of 3: dropping its last row would break the symmetry."""
+    """2x2 max-pooling. An odd side gets windows of 3: dropping its last row would break the symmetry.
+
+    Args:
+        maps: [B, C, H, W].
+    """
     window = [min(side, 2 + side % 2) for side in maps.shape[-2:]]
     return F.max_pool2d(maps, window, stride=2)
 

@@ -13,7 +13,12 @@ from metaderm.backbones.winograd import convolve
 
 
 def transform(images: Tensor, element: int) -> Tensor:
-    """Apply one of the square's eight symmetries to the last two axes. The first four are rotations."""
+    """Apply one of the square's eight symmetries to the last two axes. The first four are rotations.
+
+    Args:
+        images: [..., H, W].
+        element: From 0, which changes nothing, to 7.
+    """
     return (images.flip(-1) if element >= 4 else images).rot90(element % 4, (-2, -1))
 
 

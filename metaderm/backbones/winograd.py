@@ -102,12 +102,18 @@ def direct_convolutions() -> Iterator[None]:
 
 
 def has_own_kernels(values: Tensor) -> bool:
+    """Whether our kernels may stand in for torch's on these values."""
     plain_cpu = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return plain_cpu and _allowed.get()
 
 
 def convolve(maps: Tensor, filters: Tensor) -> Tensor:
-    """A convolution that keeps the size: maps [B, in, H, W], filters [out, in, k, k]."""
+    """A convolution that keeps the size, to [B, out, H, W].
+
+    Args:
+        maps: [B, in, H, W].
+        filters: [out, in, k, k], for an odd k.
+    """
     count, channels, height, width = maps.shape
     wide = channels >= MIN_CHANNELS and len(filters) >= 2 * MIN_CHANNELS
     many = count * (height // 4) * (width // 4) >= MIN_TILES

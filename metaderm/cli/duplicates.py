@@ -18,7 +18,9 @@ def duplicates(
     options: DataOptions,
     data: Data = None,
     backbone: Annotated[str | None, typer.Option(help="A pretrained network. Default: ResNet-18.")] = None,
-    size: Annotated[int | None, typer.Option(help="Its input size. Default: 160.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="Its input size. Default: 96, or 160 with --backbone.")
+    ] = None,
     device: Device = "auto",
     out: Out = Path("runs"),
     as_json: Json = False,
@@ -28,17 +30,15 @@ def duplicates(
     Example: metaderm audit duplicates --dataset isic2018
     """
     from metaderm.data.load import read_dataset
-    from metaderm.duplicates import BACKBONE, SIZE, find_duplicates
+    from metaderm.duplicates import find_duplicates
     from metaderm.progress import note
     from metaderm.reports.contact_sheet import save_duplicates, summary_text
     from metaderm.store.layout import out_folder
 
     loaded = read_dataset(dataset, data, **asdict(options))
     out_folder(out)
-    found = find_duplicates(
-        loaded, backbone=backbone or BACKBONE, size=SIZE if size is None else size, device=device
-    )
+    found = find_duplicates(loaded, backbone=backbone, size=size, device=device)
     groups, sheet = save_duplicates(loaded, found, out)
-    facts = {"dataset": loaded.name, "caveats": loaded.caveats} | found.summary()
-    print(json.dumps(facts, indent=2) if as_json else summary_text(loaded, found))
+    summary = {"dataset": loaded.name, "caveats": loaded.caveats} | found.summary()
+    print(json.dumps(summary, indent=2) if as_json else summary_text(loaded, found))
     note(f"Wrote {groups}, for bench --groups, and {sheet}.")

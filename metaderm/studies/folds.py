@@ -7,7 +7,7 @@ from metaderm.config.bounds import Joining
 from metaderm.data.dataset import Dataset
 from metaderm.data.grouping.copies import find_copies
 from metaderm.data.grouping.groups import joined
-from metaderm.duplicates import find_duplicates
+from metaderm.duplicates import BACKBONE, find_duplicates
 from metaderm.episodes.draws import uniform
 from metaderm.errors import MetadermError
 
@@ -22,7 +22,8 @@ def components(dataset: Dataset, duplicates: Joining) -> np.ndarray:
     if duplicates == "copies":
         groups = joined(groups, find_copies(dataset.pictures))
     elif duplicates == "reshots":
-        groups = find_duplicates(dataset).table["group"]
+        # By the network's output, which the folds of stored studies rest on.
+        groups = find_duplicates(dataset, backbone=BACKBONE).table["group"]
     return np.asarray(pd.factorize(groups)[0])
 
 

@@ -20,7 +20,12 @@ def is_filter(weight: Tensor) -> bool:
 
 
 def filter_direction(gradient: Tensor, weight: Tensor) -> Tensor:
-    """For E copies of one layer's filters [E, out, ...], what the learning rate multiplies."""
+    """For E copies of one layer's filters, what the learning rate multiplies.
+
+    Args:
+        gradient: [E, out, ...].
+        weight: The filters, of the same shape.
+    """
     matrix = gradient.flatten(2)
     tall = matrix.shape[1] > matrix.shape[2]
     matrix = (matrix.mT if tall else matrix) / (matrix.norm(dim=(1, 2), keepdim=True) + 1e-12)

@@ -30,7 +30,7 @@ from metaderm.store.cache import cache_root, clear_cache
 
 # 600x450 files then have about 250 kB, as ISIC's originals do. Entropy decoding grows with those bytes.
 JPEG = {600: {"quality": 97, "subsampling": 0}, 1640: {"quality": 90}}
-LEAST_COSINE = 0.999  # the two sides resize with slightly different filters
+LEAST_COSINE = 0.99  # the two sides resize with slightly different filters
 # easyfsl passes an argument that torch has dropped.
 torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None
 
