@@ -6,6 +6,7 @@ from typing import Any
 
 from metaderm.compute import local_compute
 from metaderm.config.settings import assignment, flatten, in_scope, preset_settings
+from metaderm.errors import MetadermError
 from metaderm.learners.catalog import ATTRIBUTES, FLOORS, UNTRAINED
 from metaderm.learners.method import check_settings, resolve_method
 from metaderm.progress import note
