@@ -1,6 +1,7 @@
 """Notes and progress bars, on stderr."""
 
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -21,3 +22,11 @@ def progress(description: str, total: int, done: int = 0, unit: str = "it") -> t
         mininterval=0.2 if sys.stderr.isatty() else 10,
         maxinterval=60,
     )
+
+
+def in_batches(description: str, total: int, size: int, unit: str = "image") -> Iterator[slice]:
+    """The slices that cut so many items into batches, under a bar that counts the finished ones."""
+    with progress(description, total, unit=unit) as bar:
+        for start in range(0, total, size):
+            yield slice(start, start + size)
+            bar.update(min(size, total - start))

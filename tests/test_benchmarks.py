@@ -96,9 +96,9 @@ def write_table(path, **columns):
 
 
 def write_arrays(path, labels, rng):
-    arrays = {f"{part}_labels": own for part, own in labels.items()}
-    for part, own in labels.items():
-        arrays[f"{part}_images"] = rng.integers(256, size=(len(own), 16, 16), dtype=np.uint8)
+    arrays = {f"{part}_labels": values for part, values in labels.items()}
+    for part, values in labels.items():
+        arrays[f"{part}_images"] = rng.integers(256, size=(len(values), 16, 16), dtype=np.uint8)
     np.savez(path, **arrays)
 
 

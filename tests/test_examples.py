@@ -51,9 +51,8 @@ def _photographs(folder, counts, rng):
         if "isic" in str(folder.parent.name):
             Image.fromarray(spot).save(folder / f"{name}_segmentation.png")
     people = {"sex": ["male", "female"], "age": range(20, 80), "localization": ["back", "face"]}
-    return pd.DataFrame(
-        {"image": names, "label": labels} | {key: rng.choice(own, len(names)) for key, own in people.items()}
-    )
+    drawn = {key: rng.choice(values, len(names)) for key, values in people.items()}
+    return pd.DataFrame({"image": names, "label": labels} | drawn)
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +82,8 @@ def files(tmp_path_factory):
     clinic = _photographs(root / "clinic/photos", CLINIC, rng)
     clinic = clinic.assign(image="photos/" + clinic["image"] + ".jpg", patient=clinic.index)
     clinic.to_excel(root / "clinic/labels.xlsx", index=False)
-    for label, own in clinic.groupby("label"):
-        for folder, image in zip(["new_images", *[f"examples/{label}"] * 3], own["image"], strict=False):
+    for label, rows in clinic.groupby("label"):
+        for folder, image in zip(["new_images", *[f"examples/{label}"] * 3], rows["image"], strict=False):
             (root / folder).mkdir(parents=True, exist_ok=True)
             shutil.copy(root / "clinic" / image, root / folder)
     (root / "more/wart").mkdir(parents=True)
@@ -144,7 +143,7 @@ def test_the_example_of_a_trained_module_is_short_and_ends_in_a_table(follow):
 
 
 @pytest.mark.parametrize(
-    ("words", "command"), list(commands()), ids=lambda own: " ".join(own) if isinstance(own, tuple) else ""
+    ("words", "command"), list(commands()), ids=lambda case: " ".join(case) if isinstance(case, tuple) else ""
 )
 def test_each_help_has_an_example_with_real_options(metaderm, words, command):
     examples = " ".join(command.help.partition("Example: ")[2].split()).split("; ")

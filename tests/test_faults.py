@@ -41,7 +41,7 @@ def data(isolated_folders):
 
 
 def scores(output):
-    return [(own["key"], own["accuracy"], own["auc"]) for own in json.loads(output)]
+    return [(record["key"], record["accuracy"], record["auc"]) for record in json.loads(output)]
 
 
 def separately(*words, **environment):
@@ -167,7 +167,7 @@ NUMERIC = {
 
 
 @pytest.mark.parametrize(
-    ("command", "option"), [(c, option) for c, own in NUMERIC.items() for option in own.split()]
+    ("command", "option"), [(c, option) for c, options in NUMERIC.items() for option in options.split()]
 )
 def test_an_absurd_number_is_refused_by_name(metaderm, command, option):
     for value in ABSURD:
@@ -181,21 +181,21 @@ def settings_objects():
     return [
         Robustness(),
         TaxonomyTraining(),
-        *(own for m in methods for own in (m.learner, m.backbone, m.run_settings)),
+        *(component for m in methods for component in (m.learner, m.backbone, m.run_settings)),
     ]
 
 
 def test_every_numeric_setting_refuses_absurd_values():
 
     tried = set()
-    for own in settings_objects():
-        for name, usual in flatten(own).items():
-            if type(usual) not in (int, float) or (type(own), name) in tried:
+    for component in settings_objects():
+        for name, usual in flatten(component).items():
+            if type(usual) not in (int, float) or (type(component), name) in tried:
                 continue
-            tried.add((type(own), name))
+            tried.add((type(component), name))
             for value in (-1, float("nan"), float("inf"), 10**30):
                 with pytest.raises(MetadermError, match=name):
-                    configure(own, {name: value})
+                    configure(component, {name: value})
     assert len(tried) > 100
 
 

@@ -27,7 +27,7 @@ from metaderm.results.exhibits import HeatMap
 from metaderm.runs.executors.allocator import keep_freed_memory
 from metaderm.training.network import Network
 
-CLASSES = [5, *(len(own.classes) for own in CRITERIA.values())]
+CLASSES = [5, *(len(criterion.classes) for criterion in CRITERIA.values())]
 
 
 def looped(network: Network, images: torch.Tensor, gate_weights: bool) -> torch.Tensor:
@@ -37,8 +37,10 @@ def looped(network: Network, images: torch.Tensor, gate_weights: bool) -> torch.
     for conv, reading in zip(encoder.convs, encoder.readings, strict=True):
         norm, features = reading.norm, []
         each = conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.weight, norm.bias
-        for own, weight, bias, *normal in zip(maps, *(one.chunk(count) for one in each), strict=True):
-            pooled = F.max_pool2d(F.conv2d(own, weight, bias, conv.stride, conv.padding), 2, ceil_mode=True)
+        for column, weight, bias, *normal in zip(maps, *(one.chunk(count) for one in each), strict=True):
+            pooled = F.max_pool2d(
+                F.conv2d(column, weight, bias, conv.stride, conv.padding), 2, ceil_mode=True
+            )
             features.append(F.batch_norm(pooled.relu(), *normal, training=True))
         shared, gates = torch.cat(features, 1), reading.gates().flatten(1)[..., None, None]
         weights, biases = reading.conv.weight.chunk(count), reading.conv.bias.chunk(count)
@@ -46,7 +48,7 @@ def looped(network: Network, images: torch.Tensor, gate_weights: bool) -> torch.
             F.conv2d(*((shared, gate * weight) if gate_weights else (gate * shared, weight)), bias).relu_()
             for gate, weight, bias in zip(gates, weights, biases, strict=True)
         ]
-    return network.classifier(torch.cat([own.mean((2, 3)) for own in maps], 1))
+    return network.classifier(torch.cat([column.mean((2, 3)) for column in maps], 1))
 
 
 def speed(sizes: list[int], repeats: int) -> None:
@@ -54,7 +56,7 @@ def speed(sizes: list[int], repeats: int) -> None:
     keep_freed_memory()
     torch.manual_seed(0)
     network = gated_network(CLASSES, 64, dropout=0)
-    targets = torch.stack([torch.randint(own, (6 * sum(CLASSES),)) for own in CLASSES], 1)
+    targets = torch.stack([torch.randint(count, (6 * sum(CLASSES),)) for count in CLASSES], 1)
     ways = {
         "grouped": network,
         "loop, gating features": lambda images: looped(network, images, False),
@@ -70,17 +72,19 @@ def speed(sizes: list[int], repeats: int) -> None:
                 seconds[name].append(time.perf_counter() - started)
                 losses.append(loss.item())
         np.testing.assert_allclose(losses, losses[0], rtol=1e-4)
-        medians = {name: np.median(own[1:]) for name, own in seconds.items()}
-        for name, own in medians.items():
-            ratio = own / medians["grouped"]
-            print(f"{size} px, {torch.get_num_threads()} threads, {name}: {1e3 * own:.0f} ms, {ratio:.2f}x")
+        medians = {name: np.median(times[1:]) for name, times in seconds.items()}
+        for name, median in medians.items():
+            ratio = median / medians["grouped"]
+            print(
+                f"{size} px, {torch.get_num_threads()} threads, {name}: {1e3 * median:.0f} ms, {ratio:.2f}x"
+            )
 
 
 def rule(path: Path) -> None:
     meta = read_table(path, ("diagnosis", "derm", "seven_point_score", *CRITERIA))
     table = meta.rename(columns={"diagnosis": "label", "derm": "image"})
     diagnosis, *criteria = choose_columns(Dataset("derm7pt", table, (), (), ""), None, "")
-    scores = seven_point_score({task.name: task.targets(table) for task in criteria})
+    scores = seven_point_score({column.name: column.targets(table) for column in criteria})
     right = scores == meta["seven_point_score"].astype(int)
     print(f"The rule gives seven_point_score on {right.sum():,} of {len(meta):,} rows.")
     print(dict(zip(diagnosis.classes, np.bincount(diagnosis.targets(table)).tolist(), strict=True)))
@@ -120,7 +124,7 @@ def gates(seeds: list[int], divisions: list[int], images: int, settings: dict) -
         dataset = paired_tasks(seed, divisions, images)
         with tempfile.TemporaryDirectory() as out:
             study = train_checklist(dataset, tasks=names, settings=chosen, seed=seed, out=out)
-        maps = np.array([own.values for own in study.exhibits if isinstance(own, HeatMap)])
+        maps = np.array([exhibit.values for exhibit in study.exhibits if isinstance(exhibit, HeatMap)])
         found.append([maps[:, pairs].mean(1) for pairs in (related, unrelated)])
         recalls = ", ".join(f"{100 * study.values[f'{name} recall'].value:.0f}" for name in names)
         print(f"seed {seed}: related, unrelated {np.mean(found[-1], 1).round(2)}; recalls {recalls}")

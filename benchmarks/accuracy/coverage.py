@@ -74,7 +74,7 @@ def coverage(*tail, **options):
             "usual difference": (paired.mean, uncertainty(paired.values).half_width),
         }.items():
             found.setdefault(name, []).append(estimate)
-    arrays = {name: np.array(own).T for name, own in found.items()}
+    arrays = {name: np.array(rows).T for name, rows in found.items()}
     return {
         name: np.mean(np.abs(values - values.mean()) <= widths) for name, (values, widths) in arrays.items()
     }

@@ -15,8 +15,9 @@ import metaderm
 from metaderm.config.settings import single
 from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.reports.tables import as_text
-from metaderm.results.exhibits import Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
+from metaderm.scoring.value import Value
 from metaderm.store.layout import predictions_path
 from metaderm.studies.folds import components
 
@@ -39,7 +40,7 @@ def compared(dataset, out, groups, depth, settings):
     count = true.max() + 1
 
     def scores(rows):
-        return [class_scores(confusion(true[rows], own[rows], count)) for own in (fine, coarse)]
+        return [class_scores(confusion(true[rows], predicted[rows], count)) for predicted in (fine, coarse)]
 
     gains = bootstrapped(
         lambda rows: (pd.Series((both := scores(rows))[0]) - pd.Series(both[1])).to_dict(),
@@ -48,7 +49,7 @@ def compared(dataset, out, groups, depth, settings):
     )
     whole = scores(np.arange(len(true)))
     for name, measure in (("accuracy", "accuracy"), ("balanced accuracy", "recall")):
-        yield [int(count), name, *(Value(value=own[measure]) for own in whole), gains[measure]]
+        yield [int(count), name, *(Value(value=scores[measure]) for scores in whole), gains[measure]]
 
 
 def main() -> None:

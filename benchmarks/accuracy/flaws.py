@@ -20,8 +20,9 @@ from metaderm.episodes.protocols import pools
 from metaderm.learners.task import Task
 from metaderm.progress import progress
 from metaderm.reports.tables import as_text
-from metaderm.results.exhibits import Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.scoring.intervals import uncertainty
+from metaderm.scoring.value import Value
 from metaderm.training.adapt import Adaptation, norm_layers, run
 
 # The test-time training of the first author's public code: 50 steps of Adam on batches of 5.
@@ -60,9 +61,9 @@ def shared_lesions(dataset, record, out, episodes):
 def unbalanced_accuracy(records):
     rows = []
     for shots in (1, 3, 5):
-        own = [record for record in records if record.shots == shots]
+        alike = [record for record in records if record.shots == shots]
         plain, balanced, majority = np.mean(
-            [(r.plain_accuracy, r.balanced_accuracy, r.majority_rate) for r in own], 0
+            [(r.plain_accuracy, r.balanced_accuracy, r.majority_rate) for r in alike], 0
         )
         shares = [Value(value=share) for share in (balanced, plain, majority)]
         rows.append([shots, *shares, Value(value=plain - balanced, unit="points")])

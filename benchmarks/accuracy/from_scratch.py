@@ -13,9 +13,10 @@ import metaderm
 from metaderm.config.settings import single
 from metaderm.leaderboard.collect import grouped
 from metaderm.reports.tables import as_text
-from metaderm.results.exhibits import Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.runs.bench import LEARNERS
 from metaderm.scoring.intervals import uncertainty
+from metaderm.scoring.value import Value
 
 WIDE = "plain, as many FLOPs"
 WIDE_FILTERS = [32, 64, 128, 256]  # p4m's channels

@@ -37,7 +37,7 @@ SHOTS, QUERIES = (1, 5, 10, 25), 10
 
 def x_rays(file: str, part: str, count: int, size: int) -> np.ndarray:
     images = np.load(file)[f"{part}_images"][:count]
-    return np.stack([np.asarray(squeeze(Image.fromarray(own), size).convert("RGB")) for own in images])
+    return np.stack([np.asarray(squeeze(Image.fromarray(image), size).convert("RGB")) for image in images])
 
 
 def blanks(size: int) -> np.ndarray:
@@ -49,7 +49,7 @@ def blanks(size: int) -> np.ndarray:
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
     """What the rules on pixels look at, made once for all draws."""
-    return np.array([Image.fromarray(own).resize((16, 16), Image.Resampling.BOX) for own in pixels])
+    return np.array([Image.fromarray(image).resize((16, 16), Image.Resampling.BOX) for image in pixels])
 
 
 def few_shot_trials(subject: FewShotSubject, most: int, draws: int) -> Iterator[tuple[str, list[tuple]]]:
@@ -63,12 +63,15 @@ def few_shot_trials(subject: FewShotSubject, most: int, draws: int) -> Iterator[
         trials = []
         for _ in range(draws):
             shuffled = table.iloc[rng.permutation(len(table))].drop_duplicates("group")
-            pools = [own for own in shuffled.groupby("label").groups.values() if len(own) >= shots + QUERIES]
+            pools = [
+                pool for pool in shuffled.groupby("label").groups.values() if len(pool) >= shots + QUERIES
+            ]
             if len(pools) < 2:
                 return
             pair = [rng.permutation(pools[way]) for way in rng.choice(len(pools), 2, replace=False)]
             support, query = (
-                np.concatenate([own[part] for own in pair]) for part in (slice(shots), slice(-QUERIES, None))
+                np.concatenate([pool[part] for pool in pair])
+                for part in (slice(shots), slice(-QUERIES, None))
             )
             reference = Reference(embeddings[support], support, plain_shares(pixels[support]))
             trials.append((reference, pixels[query], embeddings[query]))
@@ -85,7 +88,7 @@ def whole_trials(subject: WholeSubject) -> Iterator[tuple[str, list[tuple]]]:
     yield f"{len(rows):,} held-out images", [(reference, pixels, embeddings)]
     yield (
         "mean over classes",
-        [(reference, pixels[labels == own], embeddings[labels == own]) for own in set(labels)],
+        [(reference, pixels[labels == label], embeddings[labels == label]) for label in set(labels)],
     )
 
 
@@ -127,7 +130,9 @@ def speed(subject: FewShotSubject | WholeSubject) -> list[list[str]]:
     case = make_case(subject, (), None, 10, 10, 0)
     image = as_images(case.inliers.pixels(case.model.size)[:1], subject.compute.device)
     layers = Probe(case.model, case.known).clean(image).layers.values()
-    known = [Background(torch.randn(OodSettings.background, own.shape[1]) * own.std()) for own in layers]
+    known = [
+        Background(torch.randn(OodSettings.background, layer.shape[1]) * layer.std()) for layer in layers
+    ]
 
     def scan() -> None:
         for background, values in zip(known, layers, strict=True):
@@ -135,10 +140,13 @@ def speed(subject: FewShotSubject | WholeSubject) -> list[list[str]]:
 
     with torch.no_grad():
         times = [
-            min(timeit.repeat(own, number=3, repeat=10)) / 3
-            for own in (lambda: case.model(image).cpu(), scan)
+            min(timeit.repeat(work, number=3, repeat=10)) / 3
+            for work in (lambda: case.model(image).cpu(), scan)
         ]
-    return [[name, f"{1000 * own:.2f} ms"] for name, own in zip(("forward pass", "scan"), times, strict=True)]
+    return [
+        [name, f"{1000 * seconds:.2f} ms"]
+        for name, seconds in zip(("forward pass", "scan"), times, strict=True)
+    ]
 
 
 def main() -> None:

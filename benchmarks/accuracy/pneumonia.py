@@ -23,8 +23,9 @@ from metaderm.models.taxonomy.recipe import PLAIN_NETWORKS, WHOLE_NETWORK, Taxon
 from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.progress import note
 from metaderm.reports.tables import as_text
-from metaderm.results.exhibits import Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.scoring.intervals import uncertainty
+from metaderm.scoring.value import Value
 
 NETWORKS = [
     ("plain", [8, 16]),
@@ -78,10 +79,10 @@ def main() -> None:
     for place, name in enumerate(CASES):
         row = [name]
         for weights in SUMMARY.values():
-            own = (accuracy[:, place] * weights).sum((1, 2))
+            sums = (accuracy[:, place] * weights).sum((1, 2))
             row.append(
                 Value.within(
-                    own.mean(), uncertainty(own).half_width, unit="percent" if weights.sum() else "points"
+                    sums.mean(), uncertainty(sums).half_width, unit="percent" if weights.sum() else "points"
                 )
             )
         rows.append([*row, int((accuracy[:, place, 1, 1] > accuracy[:, place, 0, 1]).sum())])

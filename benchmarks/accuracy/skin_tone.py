@@ -105,7 +105,10 @@ def errors(folder: str, model: Path) -> None:
         for scale_name, formula in (("CIELAB", angle), ("8-bit Lab", eight_bit_angle)):
             true, *found = formula(*np.array(colours).T)
             table.append(
-                [f"{scale_name}, {pixels_name}", *(f"{np.nanmean(abs(own - true)):.2f}" for own in found)]
+                [
+                    f"{scale_name}, {pixels_name}",
+                    *(f"{np.nanmean(abs(values - true)):.2f}" for values in found),
+                ]
             )
     print(f"{dataset.title}, {len(rows):,} test images\n{aligned(table)}")
     print(f"Pixel accuracy on masks of {MASK_SIDE} px: {np.mean(right):.4f}")
@@ -161,7 +164,7 @@ def types(folder: str, model: Path | None) -> None:
         print(sections_text([Section(title=f"Lesions from {outliner.name}", exhibits=exhibits)]))
         print(by_recorded_tone(colours, recorded))
     both = (recorded != "") & (second != "")
-    apart = abs(np.subtract(*(pd.Index(TYPES).get_indexer(own[both]) for own in (recorded, second))))
+    apart = abs(np.subtract(*(pd.Index(TYPES).get_indexer(values[both]) for values in (recorded, second))))
     print(f"Its two annotations: {np.mean(apart == 0):.1%} alike, {np.mean(apart <= 1):.1%} within one")
 
 
@@ -196,7 +199,9 @@ def gap(trials: int) -> None:
         for _ in range(trials):
             right, judged, tones, _, groups = arrays = simulated(rng, times, drop, mixed)
             naive = chi2_contingency([np.bincount(tones, right), np.bincount(tones, judged - right)]).pvalue
-            interval = accuracy_interval(*(own[tones == len(GROUPS) - 1] for own in (right, judged, groups)))
+            interval = accuracy_interval(
+                *(values[tones == len(GROUPS) - 1] for values in (right, judged, groups))
+            )
             covered = interval.low <= CLASS_MIX[-1] @ CLASS_ACCURACY - drop <= interval.high
             found.append((gap_p_value(*arrays, permutations=199) <= LEVEL, naive <= LEVEL, covered))
         shares = [f"{share:.1%}" for share in np.mean(found, 0)]
@@ -208,8 +213,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
     parsers = {check: commands.add_parser(check.__name__) for check in (scales, errors, types, pairs, gap)}
-    for check, own in parsers.items():
-        own.set_defaults(check=check)
+    for check, subparser in parsers.items():
+        subparser.set_defaults(check=check)
     for check in (scales, errors, types, pairs):
         parsers[check].add_argument("folder")
     parsers[errors].add_argument("model", type=Path)

@@ -60,5 +60,7 @@ if __name__ == "__main__":
     scorers = [scorer(name) for name in ("isic2018", "fitzpatrick17k")]
     print("ISIC: balanced accuracy, AUC; Fitzpatrick17k: the same; their mean; settings")
     for candidate in sys.argv[1:] or CANDIDATES:
-        scores = 100 * np.concatenate([own(single(candidate.split())) for own in scorers])
-        print(*(f"{own:.1f}" for own in [*scores, scores.mean()]), candidate or "the defaults", flush=True)
+        scores = 100 * np.concatenate([scorer(single(candidate.split())) for scorer in scorers])
+        print(
+            *(f"{score:.1f}" for score in [*scores, scores.mean()]), candidate or "the defaults", flush=True
+        )

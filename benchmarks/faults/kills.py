@@ -104,7 +104,7 @@ def main() -> None:
             struck[phase(folder)] += 1
             kept = {path: path.read_bytes() for path in folder.glob("records/*.json")}
             if finished_numbers(data, folder) != expected or any(
-                path.read_bytes() != own for path, own in kept.items()
+                path.read_bytes() != content for path, content in kept.items()
             ):
                 sys.exit(f"After a kill while {wanted}, the numbers differ or a record was replaced.")
             resumed += "Resuming training" in (folder / "log").read_text()

@@ -36,6 +36,11 @@ class _Subject:
     compute: Compute
     code: dict[str, str | None]  # the learner and the backbone that the user named
 
+    @property
+    def chosen_by(self) -> dict[str, str]:
+        """The options that chose the run, for a recorded command, which names no folders."""
+        return {option: Path(name).name for option, name in self.code.items() if name}
+
     def _predictions(self) -> pd.DataFrame:
         """The saved table, with each image's `row` in the dataset."""
         if not (path := predictions_path(self.result.path)).exists():
@@ -157,7 +162,8 @@ def open_subject(
         )
     loaded, request = result.reopen(dataset, data, options or {})
     if draft:
-        draft.dataset, draft.request, draft.examined = loaded, request, result
+        draft.examines(result)
+        draft.uses(loaded, request)
     opened = loaded, local_compute(device), {"learner": learner, "backbone": backbone}
     if isinstance(result, Study):
         return WholeSubject(result, *opened)

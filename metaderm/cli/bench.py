@@ -15,17 +15,7 @@ from metaderm.runs.executors.options import Execution
 TOPICS = {
     "What to run": ("dataset", "data", "benchmark", "learner", "backbone", "seed"),
     "Settings": ("preset", "assignments", "config", "select", "show_settings"),
-    "Episodes": (
-        "ways",
-        "shots",
-        "episodes",
-        "protocol",
-        "split",
-        "queries",
-        "with_head",
-        "episode_seed",
-        "suite",
-    ),
+    "Episodes": ("ways", "shots", "episodes", *(field.name for field in fields(options.Drawing)), "suite"),
     "Results": ("out", "as_json"),
     "Choosing classes and images": (
         "head",
@@ -57,17 +47,12 @@ def bench(
         str | None,
         Option(help="Names, timm:NAME, table:FILE, trained:FOLDER or module:Class. Default: p4m."),
     ] = None,
-    protocol: options.Protocol = "strict",
     preset: options.Preset = None,
     episodes: Annotated[
         int | None, Option(help="Test episodes for every learner. Default: the preset's.")
     ] = None,
     seed: Annotated[str, Option(help="Seeds training.")] = "0",
-    episode_seed: options.EpisodeSeed = 0,
-    split: options.Split = "test",
-    queries: options.Queries = None,
-    with_head: options.WithHead = False,
-    unit: options.Unit = "image",
+    drawing: options.Drawing,
     attributes: options.Attributes = "",
     suite: options.Suite = None,
     assignments: options.Set = None,
@@ -108,10 +93,9 @@ def bench(
     try:
         records = library.bench(
             dataset, data, learner=learner, backbone=backbone, ways=ways, shots=shots, seed=seed,
-            protocol=protocol, split=split, queries=queries, with_head=with_head, episode_seed=episode_seed,
             episodes=episodes, preset=preset, variants=sweep(assignments or []), config=config, out=out,
-            unit=unit, attributes=attributes,
-            suite=suite, select=select, benchmark=benchmark, **vars(reading), **vars(execution),
+            attributes=attributes, suite=suite, select=select, benchmark=benchmark,
+            **vars(drawing), **vars(reading), **vars(execution),
         )  # fmt: skip
     except JobsFailed as failure:
         if failure.records:

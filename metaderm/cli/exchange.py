@@ -22,13 +22,8 @@ def episodes(
     data: options.Data = None,
     ways: options.Ways = "2",
     shots: Shots = 5,
-    protocol: options.Protocol = "strict",
     episodes: Annotated[int, Option(help="Test episodes.")] = 600,
-    episode_seed: options.EpisodeSeed = 0,
-    split: options.Split = "test",
-    queries: options.Queries = None,
-    with_head: options.WithHead = False,
-    unit: options.Unit = "image",
+    drawing: options.Drawing,
     trainable: Annotated[
         Path | None, Option(help="Also list the images that may be trained on, as CSV.")
     ] = None,
@@ -47,10 +42,9 @@ def episodes(
     for path in filter(None, (out, trainable)):
         if not path.name.lower().endswith((".csv", ".csv.gz")):
             raise MetadermError(f"The name {path} must end in .csv or .csv.gz.")
-    sampling = Sampling(
-        protocol, count_or_word(ways), shots, count_or_word(queries), split, with_head, episode_seed, unit
-    )
-    loaded = open_dataset(dataset, data, vars(reading), unit)[0]
+    counts = {"ways": count_or_word(ways), "shots": shots, "queries": count_or_word(drawing.queries)}
+    sampling = Sampling(**vars(drawing) | counts)
+    loaded = open_dataset(dataset, data, vars(reading), drawing.unit)[0]
     suite = sample_episodes(loaded, sampling, episodes)
     write_table(suite.table(loaded), out)
     if suite.left_out:
@@ -83,13 +77,8 @@ def score(
     suite: options.Suite = None,
     ways: options.Ways = "2",
     shots: Shots = 5,
-    protocol: options.Protocol = "strict",
     episodes: Annotated[int | None, Option(help="Test episodes. Default: all of --suite, else 600.")] = None,
-    episode_seed: options.EpisodeSeed = 0,
-    split: options.Split = "test",
-    queries: options.Queries = None,
-    with_head: options.WithHead = False,
-    unit: options.Unit = "image",
+    drawing: options.Drawing,
     seed: Annotated[int, Option(help="The seed that it was trained with.")] = 0,
     out: options.Out = Path("runs"),
     as_json: options.Json = False,
@@ -110,9 +99,8 @@ def score(
         )
     record = score_predictions(
         predictions, dataset, data, learner=learner, pretraining=pretraining, transductive=transductive,
-        backbone=backbone, suite=suite, ways=ways, shots=shots, protocol=protocol, split=split,
-        queries=queries, with_head=with_head, episode_seed=episode_seed, episodes=episodes, seed=seed,
-        unit=unit, attributes=attributes, uses_names=uses_names, out=out, **vars(reading),
+        backbone=backbone, suite=suite, ways=ways, shots=shots, episodes=episodes, seed=seed,
+        attributes=attributes, uses_names=uses_names, out=out, **vars(drawing), **vars(reading),
     )  # fmt: skip
     print(json.dumps([record.summary()], indent=1) if as_json else format_results([record]))
     note(f"The record is in {out}")

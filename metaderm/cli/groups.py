@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each parameter that is annotated with a dataclass into one option per field.
 
-    A field needs a default, a type that Typer knows, and `help` in its metadata.
+    A field has a type that Typer knows, and either `help` in its metadata or one of the types in `options`.
     """
     signature = inspect.signature(command)
     groups = {name: p.annotation for name, p in signature.parameters.items() if is_dataclass(p.annotation)}
@@ -22,10 +22,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     for group in groups.values():
         for item in fields(group):
             option = typer.Option(f"--{item.name.replace('_', '-')}", **item.metadata)
-            annotation: Any = Annotated[item.type, option]
-            parameters.append(
-                inspect.Parameter(item.name, keyword, default=item.default, annotation=annotation)
-            )
+            annotation: Any = Annotated[item.type, option] if item.metadata else item.type
+            default = inspect.Parameter.empty if item.default is MISSING else item.default
+            parameters.append(inspect.Parameter(item.name, keyword, default=default, annotation=annotation))
 
     @functools.wraps(command)
     def gathered(**options: Any) -> None:

@@ -19,8 +19,8 @@ def list_choices(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps(choices(), indent=1))
         return
-    tables = (f"{kind}\n{aligned([['', *item] for item in own.items()])}" for kind, own in choices().items())
-    print("\n\n".join(tables))
+    tables = {kind: aligned([["", *item] for item in items.items()]) for kind, items in choices().items()}
+    print("\n\n".join(f"{kind}\n{table}" for kind, table in tables.items()))
 
 
 def cache(

@@ -12,23 +12,7 @@ from typing import Annotated
 import typer
 
 from metaderm import __version__
-from metaderm.cli import (
-    bench,
-    breakdown,
-    checklist,
-    data,
-    duplicates,
-    exchange,
-    explain,
-    info,
-    leaderboard,
-    ood,
-    predict,
-    reproduce,
-    robustness,
-    skin_tone,
-    taxonomy,
-)
+from metaderm.cli import audit, bench, data, exchange, explain, info, leaderboard, predict, reproduce, train
 from metaderm.cli.groups import help_by_topic
 from metaderm.errors import MetadermError
 from metaderm.runs.executors.allocator import keep_freed_memory
@@ -52,26 +36,8 @@ app.command()(exchange.episodes)
 app.command()(exchange.score)
 app.command()(predict.predict)
 app.add_typer(data.app, name="data")
-train = typer.Typer(
-    help="Train on a whole dataset.\n\nExample: metaderm train taxonomy --dataset demo", no_args_is_help=True
-)
-for command in (taxonomy.taxonomy, checklist.checklist, skin_tone.segmenter):
-    train.command()(command)
-app.add_typer(train, name="train")
-audit = typer.Typer(
-    help="Find for whom and where a model fails, and what would make a result misleading.\n\n"
-    "Example: metaderm audit skin-tone --dataset demo",
-    no_args_is_help=True,
-)
-for command in (
-    breakdown.breakdown,
-    skin_tone.skin_tone,
-    robustness.robustness,
-    ood.ood,
-    duplicates.duplicates,
-):
-    audit.command()(command)
-app.add_typer(audit, name="audit")
+app.add_typer(train.app, name="train")
+app.add_typer(audit.app, name="audit")
 app.command()(explain.explain)
 app.command("list")(info.list_choices)
 app.command()(info.cache)

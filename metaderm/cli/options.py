@@ -1,19 +1,15 @@
 """Options that mean the same in every command."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from metaderm.config.option import option
 from metaderm.data.catalog import DATASETS
 
 Data = Annotated[Path | None, Option(help="The dataset's folder or table. Default: $METADERM_DATA/NAME.")]
-Protocol = Annotated[str, Option(help="strict, mahajan2020 or imagewise.")]
-Split = Annotated[str, Option(help="test, or validation: held-out classes for choosing settings.")]
-Queries = Annotated[str | None, Option(help="Queries a class, or 'all'. Default: the protocol's.")]
-WithHead = Annotated[bool, Option("--with-head", help="Add the common classes, from held-out lesions.")]
-EpisodeSeed = Annotated[int, Option(help="Seeds episodes and parts.")]
-Unit = Annotated[str, Option(help="What a shot and a query are: image, or case for all photos of a lesion.")]
 Attributes = Annotated[str, Option(help="What the method sees beside the images, such as age,sex,site.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Set = Annotated[
@@ -22,7 +18,7 @@ Set = Annotated[
 ]
 DatasetName = Annotated[str, Option(help=f"One of: {', '.join(DATASETS)}.")]
 RunDataset = Annotated[str | None, Option(help="See `metaderm list`. Default: the model's own.")]
-Model = Annotated[Path, Option(help="The --out folder of bench or train, or one record in it.")]
+Model = Annotated[Path | None, Option(help="The --out folder of bench or train, or one record in it.")]
 WhichLearner = Annotated[str | None, Option(help="Chooses among the runs in --model.")]
 WhichBackbone = WhichLearner
 Support = Annotated[
@@ -39,3 +35,15 @@ Ways = Annotated[str, Option(help="Classes in an episode, or 'all'.")]
 Suite = Annotated[
     Path | None, Option(help="Episodes from `metaderm episodes`. The file sets ways and shots.")
 ]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """How episodes are drawn, whatever their ways and shots. These are fields of `Sampling`."""
+
+    protocol: str = option("strict, mahajan2020 or imagewise.", "strict")
+    episode_seed: int = option("Seeds episodes and parts.", 0)
+    split: str = option("test, or validation: held-out classes for choosing settings.", "test")
+    queries: str | None = option("Queries a class, or 'all'. Default: the protocol's.")
+    with_head: bool = option("Add the common classes, from held-out lesions.", False)
+    unit: str = option("What a shot and a query are: image, or case for all photos of a lesion.", "image")

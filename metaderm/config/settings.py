@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from os.path import lexists
 from pathlib import Path
@@ -44,9 +44,8 @@ def sectioned(settings: Settings) -> dict[str, Any]:
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
         if section or isinstance(value, Mapping):
-            nested[section or name] = nested.get(section or name, {}) | (
-                {name: value} if section else dict(value)
-            )
+            inner = {name: value} if section else dict(value)
+            nested[section or name] = nested.get(section or name, {}) | inner
         else:
             nested[name] = value
     return nested
@@ -63,29 +62,23 @@ def in_scope(layers: Iterable[Settings], scopes: Collection[str]) -> dict[str, A
     return merged
 
 
+def _leaves(component: Any) -> Iterator[tuple[str, Any]]:
+    for item in fields(component):
+        if is_dataclass(value := getattr(component, item.name)):
+            yield from _leaves(value)
+        elif item.name != "recipe" and item.metadata.get("setting", True):
+            yield item.name, value
+
+
 def flatten(component: Any) -> dict[str, Any]:
     """A dataclass's settings, with those of the dataclasses inside it."""
-    flat: dict[str, Any] = {}
-    for item in fields(component):
-        value = getattr(component, item.name)
-        if is_dataclass(value):
-            flat |= flatten(value)
-        elif item.name != "recipe" and item.metadata.get("setting", True):
-            flat[item.name] = (
-                str(value) if isinstance(value, Path) else list(value) if isinstance(value, tuple) else value
-            )
-    return flat
+    lists = {name: list(value) if isinstance(value, tuple) else value for name, value in _leaves(component)}
+    return lists | {name: str(path) for name, path in paths(component).items()}
 
 
 def paths(component: Any) -> dict[str, Path]:
     """The settings that name files."""
-    found: dict[str, Path] = {}
-    for item in fields(component):
-        value = getattr(component, item.name)
-        found |= (
-            paths(value) if is_dataclass(value) else {item.name: value} if isinstance(value, Path) else {}
-        )
-    return found
+    return {name: value for name, value in _leaves(component) if isinstance(value, Path)}
 
 
 def keyed(component: Any) -> dict[str, Any]:
@@ -109,9 +102,8 @@ def names_file(value: Any) -> bool:
 def shareable(component: Any) -> dict[str, Any]:
     """Its settings for a record, which names no files."""
     values = flatten(component)
-    return values | dict.fromkeys(
-        [*paths(component), *(name for name in values if names_file(values[name]))], "FILE"
-    )
+    files = [*paths(component), *(name for name in values if names_file(values[name]))]
+    return values | dict.fromkeys(files, "FILE")
 
 
 def configure(component: Component, values: Settings) -> Component:
@@ -150,9 +142,8 @@ def sweep(assignments: Iterable[str]) -> dict[str, Settings]:
         if not (equals and name.strip() and values.strip()):
             raise MetadermError(f"--set takes NAME=VALUE, such as steps=300, not {assignment!r}.")
         listed = re.findall(r"""(?:\[[^\]]*\]|"[^"]*"|[^,])+""", values)
-        choices[name.strip().replace("-", "_") if "." not in name else name.strip()] = [
-            v.strip() for v in listed
-        ]
+        name = name.strip() if "." in name else name.strip().replace("-", "_")
+        choices[name] = [text.strip() for text in listed]
     variants: dict[str, Settings] = {}
     for texts in itertools.islice(itertools.product(*choices.values()), MAX_SWEEP + 1):
         chosen = dict(zip(choices, texts, strict=True))

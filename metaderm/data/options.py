@@ -1,7 +1,5 @@
 """The options that say how a dataset is read. Imports nothing heavy: `--help` reads them."""
 
-# ruff: noqa: RUF009 - `option` returns a dataclass field
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +95,6 @@ def is_off(column: str | Sequence[str] | None) -> bool:
     return isinstance(column, str) and column.lower() == "none"
 
 
-def changed(options: Mapping[str, Any]) -> dict[str, Any]:
+def changed(options: Mapping[str, Any], defaults: type = DataOptions) -> dict[str, Any]:
     """Those that are not at their defaults."""
-    return {name: value for name, value in options.items() if value != getattr(DataOptions, name, None)}
+    return {name: value for name, value in options.items() if value != getattr(defaults, name, None)}

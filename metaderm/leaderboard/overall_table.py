@@ -98,5 +98,10 @@ def overall_table(overall: Overall, baseline: str | None, layout: Layout, brief:
         title = f"Accuracy on {counted(len(overall.tasks), 'task')}: {rules}"
     notes += about_names + exposure_notes(records)
     return PaperTable(
-        title=title, columns=columns, rows=rows, notes=notes, name_notes=about_names, facts={"table": title}
+        title=title,
+        columns=columns,
+        rows=rows,
+        notes=notes,
+        name_notes=about_names,
+        csv_fields={"table": title},
     )

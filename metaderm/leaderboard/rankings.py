@@ -108,7 +108,8 @@ def ranking(
         name: getattr(first, name) for name in ("split", "protocol", "ways", "shots")
     }
     return PaperTable(
-        title=board.title, columns=columns, rows=rows, notes=notes, name_notes=about_names, facts=subject,
+        title=board.title, columns=columns, rows=rows, notes=notes, name_notes=about_names,
+        csv_fields=subject,
         long_last_column=True,
     )  # fmt: skip
 
@@ -174,5 +175,5 @@ def pivot(
     title = f"{boards[0].data}, " * (not several) + f"{boards[0].first.question}: accuracy"
     return PaperTable(
         title=title, columns=list(headings), headings=list(headings.values()) * several, rows=rows,
-        notes=list(dict.fromkeys(notes)), name_notes=about_names, facts={"table": title},
+        notes=list(dict.fromkeys(notes)), name_notes=about_names, csv_fields={"table": title},
     )  # fmt: skip

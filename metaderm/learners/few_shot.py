@@ -131,9 +131,8 @@ class FewShotModel(Network):
         classes = sorted(set(support.labels or support.named))
         ways = torch.as_tensor(np.searchsorted(classes, support.labels), device=self.encoder.device)
         features = {name: values[None] for name, values in self.compared(support.features).items()}
-        features = {
-            name: features.get(name, torch.empty(1, 0)) for name in self.needs
-        }  # no file holds images
+        # No file holds images.
+        features = {name: features.get(name, torch.empty(1, 0)) for name in self.needs}
         task = self.task_of(features, ways, features, [classes])
         adapted = self.adapt(task) if adapted is None else {name: t[None] for name, t in adapted.items()}
         return FittedModel(self, support, task, adapted)
@@ -186,10 +185,8 @@ class FittedModel(Model):
         return self.source.encoder
 
     def probabilities(self, features: Features) -> np.ndarray:
-        shots, temperatures = (
-            np.median(list(Counter(self.info.support_labels).values()) or 0),
-            self.info.temperatures,
-        )
+        shots = np.median(list(Counter(self.info.support_labels).values()) or 0)
+        temperatures = self.info.temperatures
         nearest = min(temperatures, key=lambda known: abs(known - shots), default=0)
         with torch.no_grad():
             logits = self.logits(features) / temperatures.get(nearest, 1)

@@ -119,7 +119,7 @@ class Segmenter:
             logits = self.network(as_images(pixels, self.compute.device))
             return (F.interpolate(logits, size, mode="bilinear")[:, 0] > 0).cpu().numpy()
 
-    def open(self, dataset: Dataset, rows: np.ndarray, size: int) -> Callable[[np.ndarray], np.ndarray]:
+    def open(self, dataset: Dataset, rows: np.ndarray, size: int) -> Callable[[slice], np.ndarray]:
         """A function from places among the rows to those images' `lesions`."""
         pixels = dataset.pixels(self.recipe.size, rows)
         return lambda places: self.lesions(pixels[places], size)

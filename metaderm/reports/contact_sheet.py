@@ -41,21 +41,15 @@ def _page(dataset: Dataset, found: Duplicates) -> str:
     table = found.table
     news = table.groupby("group")["before"].transform("nunique") > 1
     table = table[news | table.index.isin(found.copies.ravel())]
-    groups = sorted(
-        (rows for _, rows in table.groupby("group")), key=lambda rows: (-rows["label"].nunique(), -len(rows))
-    )
+    groups = [rows for _, rows in table.groupby("group")]
+    groups.sort(key=lambda rows: (-rows["label"].nunique(), -len(rows)))
     shown = groups[: np.searchsorted(np.cumsum([len(rows) for rows in groups]), MAX_SHOWN) + 1]
     rows = [row for group in shown for row in group.index]
     pixels = dict(zip(rows, dataset.pixels(THUMBNAIL, np.array(rows))[:], strict=True)) if rows else {}
-    galleries = [
-        Gallery(
-            group["group"].iloc[0] + ": labels differ" * (group["label"].nunique() > 1),
-            [
-                (pixels[row.Index], f"{row.label}\n{row.image}\nwas in {row.before}")
-                for row in group.itertuples()
-            ],
-        )
-        for group in shown
-    ]
+    galleries = []
+    for group in shown:
+        title = group["group"].iloc[0] + ": labels differ" * (group["label"].nunique() > 1)
+        images = [(pixels[r.Index], f"{r.label}\n{r.image}\nwas in {r.before}") for r in group.itertuples()]
+        galleries.append(Gallery(title, images))
     count = f"Showing {len(shown):,} of the {len(groups):,} groups that grew or hold copies."
     return html_page("Duplicates", [], [*summary_text(dataset, found).splitlines(), count], galleries)

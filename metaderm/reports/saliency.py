@@ -15,7 +15,7 @@ from PIL import Image
 from metaderm.audits.explain.explanation import Explanation, Overlay
 from metaderm.audits.explain.saliency import METHODS
 from metaderm.data.images.reading import read_image, shown_size
-from metaderm.progress import progress
+from metaderm.progress import in_batches
 from metaderm.reports.charts import STYLE, save_picture
 from metaderm.store.outputs import write_output
 from metaderm.text import printable
@@ -30,9 +30,8 @@ ROWS = 6  # of a sheet, before it gets a second column
 def photograph(overlay: Overlay) -> tuple[np.ndarray, float]:
     """Its pixels, which may be squeezed, and its true height over its true width."""
     if not isinstance(overlay.origin, str):
-        return np.asarray(Image.fromarray(overlay.origin).convert("RGB")), np.divide(
-            *overlay.origin.shape[:2]
-        )
+        height, width = overlay.origin.shape[:2]
+        return np.asarray(Image.fromarray(overlay.origin).convert("RGB")), height / width
     width, height = shown_size(overlay.origin)
     cut = 2 * overlay.border * min(width, height)
     return read_image(overlay.origin, SIDE, overlay.border), (height - cut) / (width - cut)
@@ -62,9 +61,8 @@ def _draw_row(panels: Sequence[Axes], overlay: Overlay, pixels: np.ndarray, shap
         # Grey, so that no colour of the skin passes for saliency.
         axes.imshow(pixels.mean(2), cmap="gray", vmin=0, vmax=320, extent=frame)
         axes.imshow(tinted(values), extent=frame, interpolation="bilinear")
-        captions.append(
-            [METHODS[method] + ("" if values.any() else " is empty"), f"for {overlay.label}{chance}"]
-        )
+        name = METHODS[method] + ("" if values.any() else " is empty")
+        captions.append([name, f"for {overlay.label}{chance}"])
     for axes, lines in zip(panels, captions, strict=True):
         if overlay.mask is not None and 0 < overlay.mask.mean() < 1:
             centres = (np.arange(len(overlay.mask)) + 0.5) / len(overlay.mask)
@@ -107,16 +105,11 @@ def save_pictures(explanation: Explanation, out: str | Path = "runs") -> list[Pa
         out: The folder under which `pictures` is made.
     """
     folder, overlays = Path(out).expanduser() / "pictures" / explanation.name, explanation.overlays
-    sheets = {folder / "saliency.png": overlays}
+    paths, step = [folder / "saliency.png"], len(overlays)
     if explanation.study is None:  # numbered, since files in different folders may share a name
-        sheets = {
-            folder / f"{number:0{len(str(len(overlays)))}}-{_file_name(Path(one.image).stem)}.png": [one]
-            for number, one in enumerate(overlays, 1)
-        }
-    saved = []
-    with progress("Drawing", len(sheets), unit="picture") as bar:
-        for path, shown in sheets.items():
-            saved.append(_save_sheet(shown, path))
-            bar.update()
+        names, step = [_file_name(Path(overlay.image).stem) for overlay in overlays], 1
+        paths = [folder / f"{at:0{len(str(len(names)))}}-{name}.png" for at, name in enumerate(names, 1)]
+    batches = in_batches("Drawing", len(overlays), step, "picture")
+    saved = [_save_sheet(overlays[batch], path) for batch, path in zip(batches, paths, strict=True)]
     charts = {folder / f"tsne-{_file_name(by)}.png": chart for by, chart in explanation.charts.items()}
     return saved + [save_picture(chart, path, or_beside=True) for path, chart in charts.items()]

@@ -245,7 +245,7 @@ def _csv_rows(section: Section, table: Table) -> Iterator[dict[str, object]]:
         if isinstance(row, str):
             heading = row
             continue
-        fields: dict[str, object] = {**(table.facts or {"section": section.title, "table": table.title})}
+        fields: dict[str, object] = {**(table.csv_fields or {"section": section.title, "table": table.title})}
         fields["division"] = heading
         for name, cell in zip(table.columns, row, strict=True):
             if isinstance(cell, Value):

@@ -8,10 +8,10 @@ import numpy as np
 
 from metaderm.leaderboard.collect import grouped
 from metaderm.reproduce.grid import METHOD_OF, VERSIONS
-from metaderm.results.exhibits import Value
 from metaderm.results.record import Record
 from metaderm.scoring.intervals import Uncertainty, uncertainty
 from metaderm.scoring.paired import LEVEL, Sample, combined, holm, mean_of, p_values
+from metaderm.scoring.value import Value
 
 Cells = Callable[[Record], bool]
 # The cells that are said to be better, and those that they are compared with.
@@ -35,25 +35,22 @@ class Verdict:
     version: str
     claim: str
     difference: Value
-    p: float  # after correction for the number of claims
+    p: Value  # after correction for the number of claims
     verdict: str
 
 
 def over_seeds(samples: Sequence[Sample]) -> tuple[float, Uncertainty]:
     """The mean of one sample for each seed. Seeds redraw training and episodes, but share the lesions."""
-    means, terms = np.array([own.mean for own in samples]), np.mean([own.terms for own in samples], 0)
+    means, terms = np.array([one.mean for one in samples]), np.mean([one.terms for one in samples], 0)
     if len(samples) == 1:
         return samples[0].mean, samples[0].uncertainty
     return float(means.mean()), uncertainty(means) + uncertainty(np.zeros(samples[0].values.shape), terms)
 
 
 def _difference(records: Sequence[Record], better: Cells, worse: Cells) -> tuple[float, Uncertainty]:
-    return over_seeds(
-        [
-            combined(mean_of([*filter(better, own)]) + mean_of([*filter(worse, own)], -1))
-            for own in grouped(records, lambda record: record.seed).values()
-        ]
-    )
+    seeds = grouped(records, lambda record: record.seed).values()
+    sums = [mean_of([*filter(better, cells)]) + mean_of([*filter(worse, cells)], -1) for cells in seeds]
+    return over_seeds([combined(terms) for terms in sums])
 
 
 def judge_claims(records: Sequence[Record]) -> list[Verdict]:
@@ -65,9 +62,8 @@ def judge_claims(records: Sequence[Record]) -> list[Verdict]:
         tested = {claim: _difference(cells, *sides) for claim, sides in CLAIMS.items()}
         adjusted = holm([float(p_values(*difference)) for difference in tested.values()])
         for (claim, (mean, spread)), p in zip(tested.items(), adjusted, strict=True):
-            verdict = (
-                "undecided" if p >= LEVEL or not several else "supported" if mean > 0 else "contradicted"
-            )
-            difference = Value.within(mean, spread.half_width, unit="points")
-            verdicts.append(Verdict(name, version, claim, difference, p, verdict))
+            sign = "supported" if mean > 0 else "contradicted"
+            verdict = "undecided" if p >= LEVEL or not several else sign
+            figures = Value.within(mean, spread.half_width, unit="points"), Value(value=p).as_number(3)
+            verdicts.append(Verdict(name, version, claim, *figures, verdict))
     return verdicts

@@ -1,12 +1,9 @@
 """The experiments of Mahajan, Sharma and Vig (2020) as jobs."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from metaderm.config.settings import Settings, preset_settings
 from metaderm.data.dataset import Dataset
@@ -14,7 +11,6 @@ from metaderm.episodes.protocols import usable_classes
 from metaderm.episodes.sampler import Sampling
 from metaderm.learners.catalog import AS_PUBLISHED
 from metaderm.learners.method import resolve_method
-from metaderm.results.record import Record
 from metaderm.results.request import DataRequest
 from metaderm.runs.job import Job
 
@@ -30,12 +26,11 @@ LEARNERS = {"finetune": "pre-trained", "reptile": "Reptile", "protonet": "ProtoN
 VERSIONS = {"as described": AS_PUBLISHED, "ours": {name: name for name in LEARNERS}}
 METHOD_OF = {learner: name for learners in VERSIONS.values() for name, learner in learners.items()}
 BACKBONES = {"plain": "plain", "p4m": "G"}
+METHODS = [(learner, backbone) for backbone in BACKBONES for learner in METHOD_OF]
 # Each learner gets the same search: three values of the rate that trains its weights.
 SEARCHED = {"finetune": "lr", "reptile": "inner_lr", "protonet": "lr"}
 SEARCHED |= {AS_PUBLISHED[name]: rate for name, rate in SEARCHED.items()}
 FACTORS = (1 / 3, 1, 3)
-
-Rates = dict[tuple[str, str], float]  # by learner and backbone
 
 
 @dataclass(frozen=True)
@@ -48,10 +43,6 @@ class Grid:
     settings: Settings
     seeds: Sequence[int]
     out: Path
-
-    @property
-    def methods(self) -> list[tuple[str, str]]:
-        return [(learner, backbone) for backbone, learner in itertools.product(BACKBONES, METHOD_OF)]
 
     @property
     def questions(self) -> dict[int, tuple[int, ...]]:
@@ -72,9 +63,7 @@ class Grid:
         method = resolve_method(learner, backbone, preset_settings(preset), layers)
         return [float(f"{factor * method.settings[SEARCHED[learner]]:.3g}") for factor in FACTORS]
 
-    def _job(
-        self, learner: str, backbone: str, rate: float | None, seed: int, samplings: list[Sampling]
-    ) -> Job:
+    def _job(self, learner: str, backbone: str, seed: int, samplings: list[Sampling], rate: float = 0) -> Job:
         preset, layers = self._budget(learner)
         layers += ({learner: {SEARCHED[learner]: rate}},) if rate else ()
         described = learner, backbone, preset, layers, f"{SEARCHED[learner]}={rate}" if rate else "", seed
@@ -84,41 +73,20 @@ class Grid:
         """On validation classes. `strict` is used, since a head class's whole test part is very large."""
         samplings = [Sampling(shots=shots, split="validation") for shots in SHOTS]
         return [
-            self._job(*method, rate, self.seeds[0], samplings)
-            for method in self.methods
+            self._job(*method, self.seeds[0], samplings, rate)
+            for method in METHODS
             for rate in self.candidates(*method)
         ]
 
-    def test_jobs(self, rates: Rates) -> list[Job]:
-        """Each seed draws its own training, parts and episodes. Rates default to the preset's."""
+    def test_jobs(self) -> list[Job]:
+        """At the preset's rates. Each seed draws its own training, parts and episodes."""
         protocol = PROTOCOLS[self.dataset.name]
         return [
-            self._job(
-                *method,
-                rates.get(method),
-                seed,
-                [Sampling(protocol, ways, k, episode_seed=seed) for k in shots],
-            )
+            self._job(*method, seed, [Sampling(protocol, ways, count, episode_seed=seed) for count in shots])
             for seed in self.seeds
             for ways, shots in self.questions.items()
-            for method in self.methods
+            for method in METHODS
         ]
-
-
-def validation_scores(records: Sequence[Record]) -> dict[tuple[str, str], dict[float, float]]:
-    """For each method and rate, the mean accuracy over the shots."""
-    found: dict[tuple[str, str], dict[float, list[float]]] = {}
-    for record in (record for record in records if not record.is_floor):
-        rates = found.setdefault((record.learner, record.backbone), {})
-        rates.setdefault(record.settings[SEARCHED[record.learner]], []).append(record.accuracy)
-    return {
-        method: {rate: float(np.mean(scores)) for rate, scores in rates.items()}
-        for method, rates in found.items()
-    }
-
-
-def best_rates(scores: Mapping[tuple[str, str], Mapping[float, float]]) -> Rates:
-    return {method: max(rates, key=rates.__getitem__) for method, rates in scores.items()}
 
 
 def lasting_classes(dataset: Dataset) -> dict[str, Any]:

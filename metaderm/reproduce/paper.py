@@ -1,33 +1,26 @@
 """`metaderm reproduce mahajan2020`: run the paper's grid on the data at hand, and test its claims."""
 
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from metaderm.config.settings import Settings, sectioned
 from metaderm.data.catalog import default_folder
 from metaderm.errors import MetadermError, check_range, unknown
-from metaderm.leaderboard.collect import grouped
 from metaderm.progress import note
 from metaderm.reproduce.claims import judge_claims
 from metaderm.reproduce.estimate import Estimator
-from metaderm.reproduce.grid import (
-    DATASETS,
-    Grid,
-    best_rates,
-    lasting_classes,
-    validation_scores,
-)
-from metaderm.reproduce.tables import comparison_table, search_table
-from metaderm.results.exhibits import Section, Table, Value
-from metaderm.results.request import DataRequest, open_dataset, recorded_command
-from metaderm.results.study import Study, write_study
+from metaderm.reproduce.grid import DATASETS, Grid, lasting_classes
+from metaderm.reproduce.tables import claims_table, comparison_table, search_table
+from metaderm.results.exhibits import Section, Table
+from metaderm.results.request import DataRequest, open_dataset
+from metaderm.results.study import Study
 from metaderm.runs.bench import listed
 from metaderm.runs.executors.options import Execution
+from metaderm.runs.select import choose_winners, contest
 from metaderm.runs.sweep import plan_sweep, run_jobs
-from metaderm.store.keys import content_key
-from metaderm.store.layout import out_folder
+from metaderm.studies.draft import Draft
 
 PAPERS = {"mahajan2020": "Mahajan et al., 2020"}
 
@@ -61,88 +54,46 @@ def reproduce_paper(
     """
     if paper not in PAPERS:
         raise unknown("paper", paper, PAPERS)
-    started, where, seeds, names = (
-        time.monotonic(),
-        Execution(**execution),
-        listed("seed", seed),
-        listed("dataset", dataset),
-    )
+    where, seeds, names = Execution(**execution), listed("seed", seed), listed("dataset", dataset)
     for number in seeds:
         check_range("seed", number, 0, 2**32 - 1)
-    folder = Path(out).expanduser().absolute() if dry_run else out_folder(out)
+    folder = Path(out).expanduser().absolute()
     grids, notes = _grids(names, data, preset, sectioned(settings or {}), seeds, folder)
     reduced = preset != "paper" or bool(settings)
-    title = f"{PAPERS[paper]}, " + (
-        f"at reduced budget ({preset} preset)" if reduced else "at the paper's sizes"
-    )
+    budget = f"reduced budget ({preset} preset)" if reduced else "the paper's sizes"
+    title = f"{PAPERS[paper]}, at {budget}"
     if dry_run:
         return _dry_run(title, grids, where, notes, search)
-    searched = run_jobs([job for grid in grids for job in grid.search_jobs()], where) if search else []
-    scores = {name: validation_scores(part) for name, part in grouped(searched, lambda r: r.dataset).items()}
-    jobs = [job for grid in grids for job in grid.test_jobs(best_rates(scores.get(grid.dataset.name, {})))]
-    records = run_jobs(jobs, where)
-    verdicts = judge_claims(records)
-    claims = Table(
-        title="Claims",
-        columns=["dataset", "methods", "claim", "difference in accuracy", "p", "verdict"],
-        rows=[
-            [
-                v.dataset,
-                v.version,
-                v.claim,
-                v.difference,
-                Value(value=v.p, unit="number", digits=3),
-                v.verdict,
-            ]
-            for v in verdicts
-        ],
-        notes=[
-            "Paired differences, averaged over the 2-way cells. p has Holm's correction for the four claims."
-        ],
+    draft = Draft(f"reproduce {paper}", folder, settings)
+    trials = [job for grid in grids if search for job in grid.search_jobs()]
+    winners = choose_winners(trials, where, "accuracy") if search else {}
+    jobs = [replace(job, **winners.get(contest(job), {})) for grid in grids for job in grid.test_jobs()]
+    # The search's table says how the rates were chosen, so the other tables need no note on it.
+    records = run_jobs([replace(job, selection=None) for job in jobs], where)
+    verdicts, listed_seeds = judge_claims(records), ",".join(map(str, seeds))
+    compared = [comparison_table(PAPERS[paper], grid, n, records) for grid in grids for n in grid.questions]
+    draft.add(
+        {f"{v.dataset}{f', {v.version}' * (v.version != 'ours')}: {v.claim}": v.difference for v in verdicts},
+        [*compared, claims_table(verdicts), *([search_table(winners)] if search else [])],
+        f"Percent. ± is the 95% interval over lesions and over seeds {listed_seeds}, each of which "
+        "draws its own training, parts and episodes; sd is the spread over those seeds.",
+        *["One seed cannot decide a claim."] * (len(seeds) == 1),
+        *notes,
     )
-    present, listed_seeds = [grid.dataset for grid in grids], ",".join(map(str, seeds))
-    listed_names = ",".join(loaded.name for loaded in present)
-    study = Study(
-        title=title,
-        exhibits=[
-            *(comparison_table(PAPERS[paper], grid, n, records) for grid in grids for n in grid.questions),
-            claims,
-            *([search_table(scores)] if search else []),
-        ],
-        notes=[
-            f"Percent. ± is the 95% interval over lesions and over seeds {listed_seeds}, each of which "
-            "draws its own training, parts and episodes; sd is the spread over those seeds.",
-            *["One seed cannot decide a claim."] * (len(seeds) == 1),
-            *notes,
-        ],
+    present = [grid.dataset.name for grid in grids]
+    request = DataRequest(name=",".join(present), options={"data": None} if data else {})
+    draft.words = request.words
+    return draft.save(
+        title,
+        ([record.key for record in records],),
+        {"preset": preset, "seed": listed_seeds, "search": search},
         kind="reproduction",
-        data=DataRequest(name=listed_names, options={"data": None} if data else {}),
+        data=request,
         preset=preset,
-        key=content_key([record.key for record in records]),
-        command=recorded_command(
-            f"reproduce {paper}", [], settings, dataset=listed_names,
-            data=Path(data) if data else None, preset=preset, seed=listed_seeds, search=search,
-        ),
-        dataset="+".join(loaded.name for loaded in present),
-        caveats=tuple(dict.fromkeys(caveat for loaded in present for caveat in loaded.caveats)),
-        settings={"preset": preset, "seeds": seeds} | dict(settings or {}),
+        dataset="+".join(present),
+        caveats=tuple(dict.fromkeys(caveat for grid in grids for caveat in grid.dataset.caveats)),
+        settings={"preset": preset, "seeds": seeds} | draft.settings,
         device=records[0].device,
-        seconds=round(time.monotonic() - started, 1),
-        values={
-            f"{v.dataset}{f', {v.version}' * (v.version != 'ours')}: {v.claim}": v.difference
-            for v in verdicts
-        },
-    )  # fmt: skip
-    return write_study(study, folder)
-
-
-def _place(name: str, data: str | Path | None) -> Path | None:
-    return (
-        None
-        if data is None
-        else inside
-        if (inside := Path(data).expanduser() / name).exists()
-        else Path(data)
     )
 
 
@@ -152,19 +103,20 @@ def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[lis
     for name in names:
         if name not in DATASETS:
             raise unknown("dataset of this paper", name, DATASETS)
+        inside = data and Path(data).expanduser() / name
+        place = inside if inside and inside.exists() else data
         try:
-            loaded, request = open_dataset(name, _place(name, data), {})
+            loaded, request = open_dataset(name, place, {})
         except MetadermError as error:
             note(f"Skipping {name}. {error}")
-            found = (_place(name, data) or default_folder(name)).exists()
-            notes.append(
-                f"Skipped {name}: " + ("no complete copy could be read." if found else "it is not at hand.")
-            )
+            found = Path(place or default_folder(name)).exists()
+            reason = "no complete copy could be read" if found else "it is not at hand"
+            notes.append(f"Skipped {name}: {reason}.")
             continue
         if options := lasting_classes(loaded):
             dropped = ", ".join(sorted(set(loaded.tail) - set(options["tail"])))
             notes.append(f"{name}: too small for 5 shots, so left out at every number of shots: {dropped}.")
-            loaded, request = open_dataset(name, _place(name, data), options)
+            loaded, request = open_dataset(name, place, options)
         grids.append(Grid(loaded, request, *shared))
     if not grids:
         raise MetadermError(
@@ -174,18 +126,17 @@ def _grids(names: list[str], data: str | Path | None, *shared: Any) -> tuple[lis
 
 
 def _dry_run(title: str, grids: list[Grid], where: Execution, notes: list[str], search: bool) -> Section:
-    table = Table(title="Jobs", columns=["learner", "backbone", "rate", "ways", "seed", "seconds"], rows=[])
+    table = Table(title="Jobs", columns=["learner", "backbone", "rate", "ways", "seed", "seconds"])
     estimator, total, count = Estimator(), 0.0, 0
     for grid in grids:
         stages = {"search": grid.search_jobs()} if search else {}
-        for stage, jobs in (stages | {"test": grid.test_jobs({})}).items():
+        for stage, jobs in (stages | {"test": grid.test_jobs()}).items():
             table.rows.append(f"{grid.dataset.title}: {stage}")
             for plans in plan_sweep(jobs, where):
                 job, seconds = plans[0].job, estimator.seconds(plans)
                 rate = job.variant if stage == "search" else "the search's" if search else "the preset's"
-                table.rows.append(
-                    [job.learner, job.backbone, rate, job.samplings[0].ways, job.seed, round(seconds)]
-                )
+                ways = job.samplings[0].ways
+                table.rows.append([job.learner, job.backbone, rate, ways, job.seed, round(seconds)])
                 total, count = total + seconds, count + 1
     time_text = f"{total / 3600:,.1f} hours" if total > 5400 else f"{total / 60:.0f} minutes"
     summary = f"{count} jobs: about {time_text}, one at a time on this machine. Stored work counts as none."

@@ -1,7 +1,6 @@
 """`metaderm reproduce RECORD`: run one of our results again, and compare."""
 
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,16 @@ from metaderm.data.options import DataOptions
 from metaderm.errors import MetadermError
 from metaderm.learners.catalog import FIXED_FLOORS, LEARNERS
 from metaderm.learners.method import resolve_method
-from metaderm.results.exhibits import Cell, Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.results.record import EXTERNAL, Record, read_record
-from metaderm.results.request import recorded_command
-from metaderm.results.study import Study, read_study, write_study
+from metaderm.results.run import Run
+from metaderm.results.study import Study, read_study
 from metaderm.runs.bench import bench
 from metaderm.scoring.paired import LEVEL, difference, p_values
+from metaderm.scoring.value import Value
 from metaderm.store.keys import content_key
-from metaderm.store.layout import out_folder
 from metaderm.store.migrations import FORMAT_1_SETTINGS
+from metaderm.studies.draft import Draft
 
 COMPARED = {"accuracy": "accuracy", "AUC": "auc", "balanced accuracy": "balanced_accuracy", "F1": "f1"}
 
@@ -42,23 +42,18 @@ def _method(
             raise MetadermError(
                 f"{path} was made with {getattr(record, kind)}. Name that code or file with --{kind}."
             )
+    learner, backbone = learner or record.learner, backbone or record.backbone
     recorded = {name: value for name, value in record.settings.items() if value != "FILE"}
     recorded = {} if record.learner in FIXED_FLOORS else recorded
     # Settings that are newer than the record get the values that were built in when it was made.
-    today = resolve_method(learner or record.learner, backbone or record.backbone, layers=[recorded]).settings
-    recorded = {
-        name: value for name, value in FORMAT_1_SETTINGS.items() if recorded and name in today
-    } | recorded
+    today = resolve_method(learner, backbone, layers=[recorded]).settings
+    earlier = {name: value for name, value in FORMAT_1_SETTINGS.items() if recorded and name in today}
     if (record.precision == "bfloat16") != (record.device == "cuda"):  # `auto` might choose otherwise
         recorded["precision"] = record.precision
     for name in ("weights", "names"):
         if record.settings.get(name) == "FILE" and name not in settings:
             raise MetadermError(f"{path} was made with a file of {name}. Name it with --set {name}=FILE.")
-    return {
-        "learner": learner or record.learner,
-        "backbone": backbone or record.backbone,
-        "settings": recorded | dict(settings),
-    }
+    return {"learner": learner, "backbone": backbone, "settings": earlier | recorded | dict(settings)}
 
 
 def reproduce_record(
@@ -81,7 +76,7 @@ def reproduce_record(
         out: The folder for the study.
         options: Fields of `DataOptions` and `Execution`.
     """
-    started, path, folder = time.monotonic(), Path(record), out_folder(out)
+    draft, path = Draft("reproduce RECORD", out, None), Path(record)
     if path.absolute().parent.name == "studies":
         raise MetadermError(f"{path} is a study. To make it again, run: {read_study(path).command}")
     old = read_record(path)
@@ -90,39 +85,25 @@ def reproduce_record(
     reading = {name: options.pop(name) for name in list(options) if name in DataOptions.__dataclass_fields__}
     reading = old.data.completed(path, data, reading)
     method = _method(old, path, learner, backbone, settings or {})
-    scratch = folder / ".reruns" / content_key(old.key)  # kept only to resume: a rerun is never looked up
+    scratch = draft.folder / ".reruns" / content_key(old.key)  # only to resume: a rerun is never looked up
     new = bench(
         old.data.name, data, **method, **vars(old.sampling), seed=old.seed,
         episodes=old.episodes, preset=old.preset, suite=suite, out=scratch,
         **reading, **options,
     )[0]  # fmt: skip
     shutil.rmtree(scratch)
-    rows: list[list[Cell] | str] = []
+    table = Table(title="", columns=["score", "recorded", "now", "difference"])
     for label, field in COMPARED.items():
         before, after = getattr(old, field), getattr(new, field)
-        rows.append(
-            [
-                label,
-                Value(value=before, digits=2),
-                Value(value=after, digits=2),
-                Value(value=after - before, unit="points", digits=2),
-            ]
-        )
+        change = Value(value=after - before, unit="points", digits=2)
+        table.rows.append([label, Value(value=before, digits=2), Value(value=after, digits=2), change])
     gap, verdict = _verdict(old, new)
-    study = Study(
-        **dict(new.run.model_copy(update={"key": content_key(old.key, new.key)})),
-        title=f"Rerun of {old.learner} with {old.backbone}: {old.dataset}, {old.question}, {old.shots}-shot",
-        exhibits=[Table(title="", columns=["score", "recorded", "now", "difference"], rows=rows)],
-        notes=[verdict, *_changes(old, new)],
-        kind="rerun",
-        command=recorded_command("reproduce RECORD", [], data=Path(data) if data else None),
-        dataset=new.dataset,
-        caveats=new.caveats,
-        device=new.device,
-        seconds=round(time.monotonic() - started, 1),
-        values={"recorded": Value(value=old.accuracy), "now": Value(value=new.accuracy), "difference": gap},
-    )
-    return write_study(study, folder)
+    values = {"recorded": Value(value=old.accuracy), "now": Value(value=new.accuracy), "difference": gap}
+    draft.add(values, [table], verdict, *_changes(old, new))
+    shared = {*Run.model_fields, "dataset", "caveats", "device"} - {"key"}
+    run = {name: getattr(new, name) for name in shared}
+    title = f"Rerun of {old.learner} with {old.backbone}: {old.dataset}, {old.question}, {old.shots}-shot"
+    return draft.save(title, (old.key, new.key), {"data": Path(data) if data else None}, kind="rerun", **run)
 
 
 def _verdict(old: Record, new: Record) -> tuple[Value, str]:

@@ -1,6 +1,6 @@
 """A reproduction's tables."""
 
-import itertools
+from itertools import product
 
 import numpy as np
 
@@ -8,11 +8,13 @@ from metaderm.leaderboard.collect import grouped
 from metaderm.leaderboard.labels import method_notes
 from metaderm.leaderboard.published import Published, read_published
 from metaderm.learners.catalog import UNTRAINED
-from metaderm.reproduce.claims import over_seeds
-from metaderm.reproduce.grid import BACKBONES, LEARNERS, SEARCHED, VERSIONS, Grid, best_rates
-from metaderm.results.exhibits import Cell, Table, Value
+from metaderm.reproduce.claims import Verdict, over_seeds
+from metaderm.reproduce.grid import BACKBONES, LEARNERS, VERSIONS, Grid
+from metaderm.results.exhibits import Cell, Table
 from metaderm.results.record import Record
+from metaderm.runs.select import Winners
 from metaderm.scoring.paired import combined
+from metaderm.scoring.value import Value
 
 
 def _accuracy(seeds: list[Record]) -> Value:
@@ -57,12 +59,9 @@ def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]
     records = [record for record in records if (record.dataset, record.ways) == (grid.dataset.name, ways)]
     seeds = grouped(records, lambda r: (r.backbone, r.learner, r.shots))
     rows: list[dict[str, Cell]] = []
-    for backbone, learner, shots in itertools.product(
-        BACKBONES, [*LEARNERS, UNTRAINED], grid.questions[ways]
-    ):
-        versions = [
-            seeds[backbone, names.get(learner, names["protonet"]), shots] for names in VERSIONS.values()
-        ]
+    for backbone, learner, shots in product(BACKBONES, [*LEARNERS, UNTRAINED], grid.questions[ways]):
+        run_as = [names.get(learner, names["protonet"]) for names in VERSIONS.values()]
+        versions = [seeds[backbone, name, shots] for name in run_as]
         if learner == UNTRAINED:
             versions = [_floors(records, method) for method in versions]
         name = LEARNERS.get(learner, learner)
@@ -72,9 +71,8 @@ def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]
     order = ["conv", "learner", "shots", *sides, *(f"{version} - published" for version in VERSIONS)]
     columns = [name for name in [*order, *(f"AUC {side}" for side in sides)] if name in rows[0]]
     majority = 100 * np.mean([record.majority_rate for record in records])
-    notes = [f"Always guessing an episode's largest class scores {majority:.1f}."] * (
-        records[0].protocol != "strict"
-    )
+    guess = f"Always guessing an episode's largest class scores {majority:.1f}."
+    notes = [guess] * (records[0].protocol != "strict")
     notes += ["The paper does not say which convolutions gave its 4-way figures."] * (ways == 4)
     return Table(
         title=f"{grid.dataset.title}, {records[0].protocol}, {ways}-way: accuracy",
@@ -84,12 +82,23 @@ def comparison_table(citation: str, grid: Grid, ways: int, records: list[Record]
     )
 
 
-def search_table(scores: dict[str, dict[tuple[str, str], dict[float, float]]]) -> Table:
-    rows: list[list[Cell] | str] = []
-    for name, methods in scores.items():
-        rows.append(name)
-        for (learner, backbone), rate in best_rates(methods).items():
-            tried = [Value(value=score) for _, score in sorted(methods[learner, backbone].items())]
-            rows.append([backbone, learner, *tried, f"{SEARCHED[learner]}={rate}"])
+def search_table(winners: Winners) -> Table:
     columns = ["conv", "learner", "a third of the preset's rate", "its rate", "three times it", "chosen"]
-    return Table(title="The search: accuracy on validation classes", columns=columns, rows=rows)
+    table = Table(title="The search: accuracy on validation classes", columns=columns)
+    for (dataset, learner, backbone), winner in winners.items():
+        if dataset.name not in table.rows:
+            table.rows.append(dataset.name)
+        tried = [Value(value=score) for score in winner["selection"].scores.values()]
+        table.rows.append([backbone, learner, *tried, winner["variant"]])
+    return table
+
+
+def claims_table(verdicts: list[Verdict]) -> Table:
+    return Table(
+        title="Claims",
+        columns=["dataset", "methods", "claim", "difference in accuracy", "p", "verdict"],
+        rows=[[v.dataset, v.version, v.claim, v.difference, v.p, v.verdict] for v in verdicts],
+        notes=[
+            "Paired differences, averaged over the 2-way cells. p has Holm's correction for the four claims."
+        ],
+    )

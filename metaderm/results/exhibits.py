@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from metaderm.scoring.value import Value
 from metaderm.store.documents import Frozen
@@ -12,12 +12,17 @@ Cell = Value | str | int | None
 
 
 class Table(Frozen):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     kind: Literal["table"] = "table"
     title: str
     columns: list[str]
-    rows: list[list[Cell] | str]  # a row that is one string heads the rows under it
+    rows: list[list[Cell] | str] = []  # a row that is one string heads the rows under it
     notes: list[str] = []
-    facts: dict[str, str | int] = {}  # what the title says, for the columns of a CSV file
+    # What the title says, for the columns of a CSV file.
+    csv_fields: dict[str, str | int] = Field(
+        default={}, validation_alias="facts", serialization_alias="facts"
+    )
     long_last_column: bool = False  # a narrow format moves it into footnotes
     folded: bool = False  # HTML shows it on request
 
@@ -31,11 +36,8 @@ class Series(Frozen):
 
     @classmethod
     def of(cls, name: str, points: Mapping[str, Value] | Mapping[float, Value]) -> "Series":
-        ends = {
-            end: [getattr(own, field) for own in points.values()]
-            for end, field in (("y", "value"), ("low", "low"), ("high", "high"))
-        }
-        return cls.model_validate({"name": name, "x": list(points)} | ends)
+        ends = {end: [getattr(point, end) for point in points.values()] for end in ("value", "low", "high")}
+        return cls.model_validate({"name": name, "x": list(points), "y": ends.pop("value")} | ends)
 
 
 class Chart(Frozen):

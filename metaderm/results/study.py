@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from metaderm.results.exhibits import Section, Value
+from metaderm.results.exhibits import Section
 from metaderm.results.migrations import migrated_study
 from metaderm.results.run import Result
+from metaderm.scoring.value import Value
 from metaderm.store.documents import DamagedRecord, read_document, write_document
 from metaderm.store.layout import study_path
 

@@ -49,15 +49,10 @@ def evaluate(plans: list[Plan]) -> None:
                     shared = [model.encoder for model in models.values() if plan.method.backbone.frozen]
                     models[preparation.key] = preparation.model(out, *shared[:1])
             ready = [models[preparation.key] for preparation in plan.preparations]
-            started, episodes, scratch = (
-                time.monotonic(),
-                plan.trial.episodes(),
-                out / "unfinished" / plan.key,
-            )
+            started, episodes = time.monotonic(), plan.trial.episodes()
+            scratch = out / "unfinished" / plan.key
             probabilities = _probabilities(plan, episodes, ready, scratch)
-            method, seconds = (
-                describe_method(plan, [model.info for model in ready]),
-                time.monotonic() - started,
-            )
+            method = describe_method(plan, [model.info for model in ready])
+            seconds = time.monotonic() - started
             save_record(plan.trial, episodes, probabilities, path, **method, test_seconds=round(seconds, 2))
             shutil.rmtree(scratch)

@@ -72,10 +72,8 @@ class Preparation:
 
     @cached_property
     def key(self) -> str:
-        images, seed = (
-            rows_key(self.dataset, self.references),
-            [self.seed] * bool(self.method.learner.module_recipe()),
-        )
+        images = rows_key(self.dataset, self.references)
+        seed = [self.seed] * bool(self.method.learner.module_recipe())
         return content_key(self.method.key, self.training_key, images, self.compute.kind, *seed)
 
     def model(self, out: Path, frozen: Encoder | None = None) -> FewShotModel:
@@ -115,14 +113,9 @@ class Preparation:
                 more_losses, more_seconds = self._train_module(model, recipe, model.compared(stored))
                 losses, seconds = losses + more_losses, seconds + more_seconds
         parameters, flops = encoder.cost() if encoder.backbone.reads_pixels else (None, None)
-        learned = {
-            "training_key": self.training_key,
-            "trained_on": {dataset.name: trained_on},
-            "losses": losses,
-        }
-        model.info = model.info.model_copy(
-            update=learned | {"seconds": seconds, "parameters": parameters, "flops": flops}
-        )
+        learned = {"training_key": self.training_key, "trained_on": {dataset.name: trained_on}}
+        measured = {"losses": losses, "seconds": seconds, "parameters": parameters, "flops": flops}
+        model.info = model.info.model_copy(update=learned | measured)
         return model
 
     def _numbers(self, column: str, rows: np.ndarray) -> np.ndarray:
@@ -133,14 +126,16 @@ class Preparation:
 
     def _train(self, model: FewShotModel, checkpoint: Path) -> Weights:
         # Without a recipe, the network keeps its initial weights, and only reads the head's colours.
-        recipe = self.method.learner.recipe or Recipe(steps=0)
+        learner = self.method.learner
+        recipe = learner.recipe or Recipe(steps=0)
         data = self._training_set(self.dataset.pixels(self.method.backbone.size, self.rows), self.rows)
         if recipe.steps:
             note(
                 f"Training {self.method.backbone_id.name} ({recipe.name}) "
                 f"on {len(self.rows):,} images of {data.classes} classes"
             )
-        model.space = BatchSpace(self.method.learner.features)
+        # Learners without a module share this training, so their `features` must not change it.
+        model.space = BatchSpace(learner.features if learner.module_recipe() else "raw")
         losses, seconds = train(model, recipe, data, self.seed, self.compute, checkpoint)
         return model.learned(), {"kind": "training", "losses": _rounded(losses), "seconds": seconds}
 

@@ -21,9 +21,10 @@ RULES: dict[str, Callable[[Sequence[Record]], float]] = {
     "auc": lambda records: fmean(record.auc for record in records),
     "worst-accuracy": lambda records: min(record.accuracy for record in records),
 }
+Winners = dict[tuple[Any, ...], dict[str, Any]]  # by `contest`: the fields of `Job` that the winner sets
 
 
-def _contest(job: Job) -> tuple[object, ...]:
+def contest(job: Job) -> tuple[object, ...]:
     """Equal for the jobs whose variants compete."""
     return job.dataset, job.learner, job.backbone
 
@@ -42,19 +43,21 @@ def run_selected(jobs: list[Job], execution: Execution, rule: str) -> Records:
         raise MetadermError("--select needs variants to choose among, as from --set ridge=0.01,0.1.")
     plan_sweep(jobs, execution)  # a mistake in the test must not wait for the validation runs
     validation = [_on_validation(job) for job in jobs if job.seed == jobs[0].seed]
+    winners = choose_winners(validation, execution, rule)
+    chosen = [job for job in jobs if job.variant == jobs[0].variant]
+    return run_jobs([replace(job, **winners.get(contest(job), {})) for job in chosen], execution)
+
+
+def choose_winners(validation: list[Job], execution: Execution, rule: str) -> Winners:
+    """Run these jobs, which are on validation classes, and take the best variant of each method."""
     contests: dict[tuple[object, ...], dict[str, list[list[Plan]]]] = {}
     # Variants that make no difference to a method are planned once.
     for plans in plan_sweep(validation, execution):
         if (job := plans[0].job).learner != UNTRAINED:
-            contests.setdefault(_contest(job), {}).setdefault(repr(job.layers), []).append(plans)
-    candidates = {contest: list(found.values()) for contest, found in contests.items()}
-    trials = [
-        plans for rivals in candidates.values() if len(rivals) > 1 for rival in rivals for plans in rival
-    ]
-    run_planned(trials, execution)
-    winners = {contest: _winner(rivals, rule) for contest, rivals in candidates.items()}
-    chosen = [job for job in jobs if job.variant == jobs[0].variant]
-    return run_jobs([replace(job, **winners.get(_contest(job), {})) for job in chosen], execution)
+            contests.setdefault(contest(job), {}).setdefault(repr(job.layers), []).append(plans)
+    contested = [rival for rivals in contests.values() if len(rivals) > 1 for rival in rivals.values()]
+    run_planned([plans for rival in contested for plans in rival], execution)
+    return {method: _winner(list(rivals.values()), rule) for method, rivals in contests.items()}
 
 
 def _winner(rivals: list[list[list[Plan]]], rule: str) -> dict[str, Any]:

@@ -23,6 +23,10 @@ class Value(Frozen):
             {"value": value, "low": value - half_width, "high": value + half_width} | style
         )
 
+    def as_number(self, digits: int = 1) -> "Value":
+        """The same figure, shown as it is and not in percent."""
+        return self.model_copy(update={"unit": "number", "digits": digits})
+
 
 def value_text(figure: Value) -> str:
     """As tables and sentences show it, such as `85.0 ± 2.6`."""

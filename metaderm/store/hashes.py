@@ -37,17 +37,14 @@ def file_hashes(paths: Sequence[str]) -> np.ndarray:
     def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ThreadPoolExecutor(THREADS) as pool, progress("Hashing files", len(missing), unit="file") as bar:
             for stretch in np.array_split(missing, len(missing) // (THREADS * 256) + 1):
-                shares = [
-                    [paths[position] for position in share] for share in np.array_split(stretch, THREADS)
-                ]
+                shares = [[paths[at] for at in share] for share in np.array_split(stretch, THREADS)]
                 yield stretch, np.concatenate(list(pool.map(_digests, shares)))
                 bar.update(len(stretch))
 
     if not len(paths):
         return np.array([], dtype=str)
-    return cached_rows(cache_path("hashes", "files"), [_stamp(path) for path in paths], compute)[:].astype(
-        str
-    )
+    stamps = [_stamp(path) for path in paths]
+    return cached_rows(cache_path("hashes", "files"), stamps, compute)[:].astype(str)
 
 
 def file_hash(path: Path) -> str:

@@ -1,7 +1,6 @@
 """What `train` leaves under `--out` besides its study: models and held-out predictions."""
 
 import gzip
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,21 +33,18 @@ def trained_model(
 
 
 def write_held_out(
-    study: Study,
-    dataset: Dataset,
-    rows: np.ndarray,
-    folds: np.ndarray,
-    classes: Sequence[str],
-    target: np.ndarray,
-    probabilities: np.ndarray,
+    study: Study, model: WholeModel, dataset: Dataset, rows: np.ndarray, folds: np.ndarray, scores: np.ndarray
 ) -> None:
-    """One row for each class of each held-out image: fold, image, label, class, probability."""
-    names, each = np.array(classes, object), np.arange(len(rows)).repeat(len(classes))
+    """One row for each class of each held-out image: fold, image, label, class, probability.
+
+    `scores` [rows, classes] are the probabilities of the model's classes.
+    """
+    names, each = np.array(model.classes, object), np.arange(len(rows)).repeat(len(model.classes))
     columns = {
         "fold": folds[each],
         "image": dataset.table["image"].to_numpy(object)[rows[each]],
-        "label": names[target[each]],
+        "label": names[model.targets(dataset)[rows[each]]],
         "class": np.tile(names, len(rows)),
-        "probability": probabilities.ravel(),
+        "probability": scores.ravel(),
     }
     write_bytes(predictions_path(study.path), gzip.compress(csv_text(pd.DataFrame(columns)).encode(), 1))

@@ -69,13 +69,13 @@ def test_the_vote_matches_a_plain_leave_one_out(seed):
     recalls = [
         np.mean(
             [
-                (1 + np.sign(np.mean(np.delete(own, at) == value) - np.mean(other == value))) / 2
-                for at, value in enumerate(own)
+                (1 + np.sign(np.mean(np.delete(mine, at) == value) - np.mean(other == value))) / 2
+                for at, value in enumerate(mine)
             ]
         )
-        for own in values
+        for mine in values
         for other in values
-        if other is not own
+        if other is not mine
     ]
     assert pairwise_accuracy(counts) == pytest.approx(np.mean(recalls))
 

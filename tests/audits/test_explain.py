@@ -16,7 +16,7 @@ from metaderm import (
     train_taxonomy,
 )
 from metaderm.audits.explain.explanation import Overlay
-from metaderm.audits.explain.own_dataset import unseen_images
+from metaderm.audits.explain.held_out import unseen_images
 from metaderm.audits.subject import open_subject
 from metaderm.cli.main import main
 from metaderm.learners.few_shot import FewShotModel
@@ -65,15 +65,17 @@ def test_a_whole_classifier_is_explained_on_groups_that_it_has_not_seen(masked, 
     sampled = groups.iloc[unseen_images(subject, 0).rows]
     assert sampled.is_unique and not sampled.isin(groups.iloc[subject.train_rows]).any()
     assert found.study.values["gradient_uniform_inside"].value == 0.25
-    assert [own.maps["gradient"].sum() for own in found.overlays] == pytest.approx([1, 1])
+    assert [overlay.maps["gradient"].sum() for overlay in found.overlays] == pytest.approx([1, 1])
     assert list(found.charts) == ["class", "Body site"]
     assert sum(len(series.x) for series in found.charts["class"].series) == 8
     (file,) = Path("seen/studies").iterdir()
     assert read_study(file) == found.study
-    assert not [own for own in ("Zyxwv", str(Path.cwd())) if own in file.read_text()]
+    assert not [secret for secret in ("Zyxwv", str(Path.cwd())) if secret in file.read_text()]
     named = explain("runs", photos, of_class="c3").overlays
-    assert [own.probability for own in named] == list(Classifier("runs").predict_proba(photos)[:, 3])
-    assert [own.unlike for own in named] == [own.reason for own in Classifier("runs").classify(photos)]
+    assert [overlay.probability for overlay in named] == list(Classifier("runs").predict_proba(photos)[:, 3])
+    assert [overlay.unlike for overlay in named] == [
+        overlay.reason for overlay in Classifier("runs").classify(photos)
+    ]
 
 
 @pytest.mark.parametrize("learner", ["protonet", "reptile", "bdcspn"])
@@ -83,12 +85,12 @@ def test_a_few_shot_model_is_explained_on_other_lesions_than_its_support(run, ma
     monkeypatch.setattr(FewShotModel, "fit", lambda *given: fitted.append(given[1].names) or fit(*given))
     found = explain("runs", dataset=masked, settings=FEW | {"drawn": 60})
     table = masked.table.set_index("image")
-    support, shown = table.loc[fitted[0]], table.loc[[own.image for own in found.overlays]]
+    support, shown = table.loc[fitted[0]], table.loc[[overlay.image for overlay in found.overlays]]
     assert support["label"].value_counts().to_dict() == dict.fromkeys(masked.tail, 2)
     assert len({*support["group"], *shown["group"]}) == len(support) + len(shown) == 21
-    assert [own.truth for own in found.overlays] == list(shown["label"])
-    assert [own.maps["gradient"].sum() for own in found.overlays] == pytest.approx([1] * 15)
-    assert any(own.maps["grad_cam"].any() for own in found.overlays)
+    assert [overlay.truth for overlay in found.overlays] == list(shown["label"])
+    assert [overlay.maps["gradient"].sum() for overlay in found.overlays] == pytest.approx([1] * 15)
+    assert any(overlay.maps["grad_cam"].any() for overlay in found.overlays)
 
 
 def test_the_colour_floor_has_a_gradient_but_no_maps_or_weights(run, masked):
@@ -115,9 +117,9 @@ def test_the_command_explains_what_predict_says(run, photos, monkeypatch, capsys
     with pytest.raises(SystemExit, match="0"):
         main()
     listed = json.loads(capsys.readouterr().out)
-    assert [own["label"] for own in listed] == classifier.predict(photos)
-    pictures = {Path(own["picture"]) for own in listed}
-    assert len(pictures) == 6 and {own.name for own in set(Path("runs").rglob("*.png")) - pictures} == {
+    assert [entry["label"] for entry in listed] == classifier.predict(photos)
+    pictures = {Path(entry["picture"]) for entry in listed}
+    assert len(pictures) == 6 and {file.name for file in set(Path("runs").rglob("*.png")) - pictures} == {
         "tsne-folder.png"
     }
     assert not Path("runs/studies").exists()
@@ -138,7 +140,7 @@ def test_an_overlay_has_the_shape_that_a_viewer_shows(name):
 def test_mistakes_are_named(run, stripes, photos):
     run()
     Path("broken.jpg").write_text("no image")
-    own = {"model": "runs", "support": photos, "images": photos}
+    given = {"model": "runs", "support": photos, "images": photos}
     for arguments, message in [
         ({"model": "runs", "dataset": stripes(), "by": "sight"}, "'sight'"),
         ({"model": "runs", "dataset": stripes(), "of_class": "c0"}, "Unknown class 'c0'"),
@@ -147,10 +149,10 @@ def test_mistakes_are_named(run, stripes, photos):
         ({"model": "runs", "support": photos}, "Name the images"),
         ({"model": "runs", "images": photos}, "no support set"),
         ({"images": photos}, "--model or --support"),
-        (own | {"by": "age"}, "'age'"),
-        (own | {"where": "age>3"}, "--where cannot apply"),
-        (own | {"images": "broken.jpg"}, "broken.jpg: damaged"),
-        (own | {"images": ["broken.jpg"] * 1001}, "1,000 images"),
+        (given | {"by": "age"}, "'age'"),
+        (given | {"where": "age>3"}, "--where cannot apply"),
+        (given | {"images": "broken.jpg"}, "broken.jpg: damaged"),
+        (given | {"images": ["broken.jpg"] * 1001}, "1,000 images"),
     ]:
         with pytest.raises(MetadermError, match=message):
             explain(**arguments)

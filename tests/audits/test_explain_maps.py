@@ -91,7 +91,7 @@ def test_grad_cam_finds_the_maps_of_joined_timm_networks():
     (resnet, vit), images, kept = model.encoder.network, as_images(PIXELS), []
     vit.model.blocks[-1].norm1.register_forward_hook(lambda _, __, output: kept.append(output))
     (gradient,) = torch.autograd.grad((model(images) @ torch.tensor([1.0, -1])).sum(), kept)
-    patches, slopes = (own[:, 1:].mT.unflatten(2, (4, 4)) for own in (kept[0], gradient))
+    patches, slopes = (tokens[:, 1:].mT.unflatten(2, (4, 4)) for tokens in (kept[0], gradient))
     maps = resnet.model.forward_features((images - resnet.mean) / resnet.deviation)
     parts = (
         evidence(patches, slopes.sum((2, 3), keepdim=True)),
@@ -112,7 +112,9 @@ def test_grad_cam_finds_the_maps_of_joined_timm_networks():
 )
 def test_maps_of_an_invariant_model_turn_with_the_image(make):
     model = make()
-    upright, turned = (saliency(model, own.copy(), FIRST) for own in (PIXELS, np.rot90(PIXELS, 1, (1, 2))))
+    upright, turned = (
+        saliency(model, pixels.copy(), FIRST) for pixels in (PIXELS, np.rot90(PIXELS, 1, (1, 2)))
+    )
     for method, maps in upright.maps.items():
         assert_map(turned.maps[method], torch.as_tensor(maps).rot90(1, (1, 2)))
 
@@ -128,7 +130,7 @@ def test_an_image_is_explained_alike_alone_and_the_model_is_left_as_it_was(reado
     together, alone = saliency(model, PIXELS), saliency(model, PIXELS[2:3])
     for method, maps in alone.maps.items():
         assert_map(together.maps[method][2:3], torch.as_tensor(maps))
-    assert not any(own._forward_hooks for own in model.modules())
+    assert not any(module._forward_hooks for module in model.modules())
     assert all(weight.grad is None for weight in model.parameters())
 
 

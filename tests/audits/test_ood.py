@@ -111,8 +111,10 @@ def test_matching_hides_resolution_and_compression():
         return np.abs(np.diff(pixels.astype(float), axis=1)).mean()
 
     assert detail(in_formats_of(sharp, coarse, 128)) < 0.5 * detail(sharp.decoded(128)[:])
-    swapped, own = (alike(pixels, 128) for pixels in (in_formats_of(sharp, coarse, 48), sharp.decoded(48)[:]))
-    assert detail(swapped) == pytest.approx(detail(own), rel=0.1)
+    swapped, original = (
+        alike(pixels, 128) for pixels in (in_formats_of(sharp, coarse, 48), sharp.decoded(48)[:])
+    )
+    assert detail(swapped) == pytest.approx(detail(original), rel=0.1)
 
 
 def test_mistakes_are_explained(run, stripes, dataset, monkeypatch):

@@ -40,7 +40,7 @@ def test_the_linear_scan_finds_the_best_of_all_subsets(denominator):
     numerators[0], numerators[1] = denominator, 1
     alphas = np.arange(1, denominator // 2 + 1) / denominator
     best = [
-        max(published_score(own[mask] / denominator, alphas) for mask in subsets(7)) for own in numerators
+        max(published_score(row[mask] / denominator, alphas) for mask in subsets(7)) for row in numerators
     ]
     np.testing.assert_allclose(scan_images(PValues(numerators, denominator)), best, atol=1e-9)
 

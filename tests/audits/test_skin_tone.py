@@ -263,6 +263,6 @@ def test_mistakes_are_named(stripes, outlined):
 @pytest.mark.parametrize("reach", [1, 2, 3])
 def test_spreading_agrees_with_scipys_filters(reach):
     values = np.random.default_rng(reach).normal(size=(SIZE, SIZE)).astype(np.float32)
-    for own in (values, values > 2):
+    for array in (values, values > 2):
         for pick, peer in ((np.maximum, ndimage.maximum_filter), (np.minimum, ndimage.minimum_filter)):
-            assert np.array_equal(_spread(own, reach, pick), peer(own, 2 * reach + 1))
+            assert np.array_equal(_spread(array, reach, pick), peer(array, 2 * reach + 1))

@@ -10,7 +10,7 @@ from metaderm.audits.attributes import Bins, attribute_bins
 from metaderm.audits.breakdown.gap import gap_p_value
 from metaderm.audits.breakdown.outcomes import outcomes_from
 from metaderm.audits.breakdown.scores import accuracy_interval, break_down, verdict
-from metaderm.results.exhibits import Value
+from metaderm.scoring.value import Value
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def test_frozen_layers_agree_with_torchs_in_values_gradients_and_cost(monkeypatc
     outputs = usual(inputs), frozen(inputs)
     assert "Product" in outputs[1].grad_fn.name()
     torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(own.square().sum(), inputs) for own in outputs))
+    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in outputs))
     with FlopCounterMode(display=False) as counter, direct_convolutions():
         frozen(inputs)
     assert counter.get_total_flops() == 2 * 24 * (7 * 9 + 9 * 5)

@@ -54,13 +54,13 @@ def test_episodes_adapted_together_match_torchs_optimisers(kind):
     network = network_for(ReptileTraining(inner_optimizer="sgd")).eval()
     images, labels, state = torch.rand(3, 4, 3, 16, 16), torch.tensor([0, 1, 0, 1]), stacked(network, 3)
     adapt(network, state, images, labels, Adaptation(3, 2, kind, 0.01))
-    for episode, own in enumerate(images):
+    for episode, shown in enumerate(images):
         alone = copy.deepcopy(network)
         weights = alone.parameters()
         optimizer = (
             torch.optim.SGD(weights, 0.01) if kind == "sgd" else torch.optim.Adam(weights, 0.01, (0.0, 0.999))
         )
-        descend(alone, optimizer, [(own[part], labels[:2]) for part in (slice(2), slice(2, 4), slice(2))])
+        descend(alone, optimizer, [(shown[part], labels[:2]) for part in (slice(2), slice(2, 4), slice(2))])
         for name, weight in alone.named_parameters():
             torch.testing.assert_close(state[name][episode], weight, atol=2e-4, rtol=1e-4)
 
@@ -148,8 +148,8 @@ def test_a_querys_score_ignores_the_other_queries_and_episodes(stripes, tmp_path
     dataset = stripes()
     model, episodes = prepare(dataset, learner, tmp_path, **settings)
 
-    def scores(own):
-        return gathered(solve(model, dataset, own, Compute(str(model.encoder.device))))
+    def scores(suite):
+        return gathered(solve(model, dataset, suite, Compute(str(model.encoder.device))))
 
     together = scores(episodes)
     np.testing.assert_allclose(scores(episodes[2:3]), together[2:3], atol=1e-5)

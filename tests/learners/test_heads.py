@@ -31,7 +31,7 @@ def compare(learner, reference, labels=LABELS, atol=1e-4):
         rng.normal(size=(4, 7, 20)) / 4,
     )
     task = Task(torch.tensor(support).float(), torch.tensor(labels), torch.tensor(query).float(), 3)
-    expected = [reference(own, labels, asked) for own, asked in zip(support, query, strict=True)]
+    expected = [reference(examples, labels, asked) for examples, asked in zip(support, query, strict=True)]
     np.testing.assert_allclose(learner.logits(task).softmax(-1), expected, atol=atol)
 
 
@@ -69,8 +69,8 @@ def test_matching_networks():
 def test_mixture_of_prototypes():
     def reference(support, labels, query):
         scores = []
-        for own in (support[labels == way] for way in range(3)):
-            distances = KMeans(2, init=own[:2], n_init=1).fit(own).transform(query) ** 2
+        for examples in (support[labels == way] for way in range(3)):
+            distances = KMeans(2, init=examples[:2], n_init=1).fit(examples).transform(query) ** 2
             scores.append(-(softmax(-distances / 0.5, 1) * distances).sum(1))
         return softmax(scores, 0).T
 

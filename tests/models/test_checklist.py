@@ -37,11 +37,11 @@ def with_columns(dataset, **columns):
 
 
 def points(table):
-    return sum(table[name].map(own) for name, own in POINTS.items()).to_numpy()
+    return sum(table[name].map(points) for name, points in POINTS.items()).to_numpy()
 
 
 def titles(study):
-    return [own.title for own in study.exhibits]
+    return [exhibit.title for exhibit in study.exhibits]
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def cases():
     pixels = rng.integers(0, 256, (140, 16, 16, 3), np.uint8)
     dataset = Dataset.from_arrays(pixels, np.resize(DIAGNOSES, 140), np.arange(140) // 2)
     columns = {
-        name: np.where(rng.random(140) < 0.6, "absent", rng.choice(list(own), 140))
-        for name, own in POINTS.items()
+        name: np.where(rng.random(140) < 0.6, "absent", rng.choice(list(points), 140))
+        for name, points in POINTS.items()
     }
     return with_columns(dataset, **columns)
 
@@ -72,8 +72,8 @@ def test_scores_and_the_rule_agree_with_scikit_learn(cases):
     subject = open_subject("out", cases)
     model, rows = subject.model, subject.test_rows
     details, table = model.details(model.read_rows(cases, rows)), cases.table.iloc[rows]
-    said = pd.DataFrame([{t: max(p, key=p.get) for t, p in own.tasks.items()} for own in details])
-    score = np.array([own.score for own in details])
+    said = pd.DataFrame([{t: max(p, key=p.get) for t, p in found.tasks.items()} for found in details])
+    score = np.array([found.score for found in details])
     major = said[["pigment_network", "blue_whitish_veil", "vascular_structures"]]
     scoring = ["atypical", "present", "irregular"]
     assert np.array_equal(score, said.isin(scoring).sum(axis=1) + major.isin(scoring).sum(axis=1))

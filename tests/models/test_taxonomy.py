@@ -65,12 +65,12 @@ def test_a_partition_loses_no_image_and_merges_as_far_as_it_may(seed):
         if len(tree.path(node)) >= depth and sum(counts[label] for label in below) < 100:
             return dict.fromkeys(below, node)
         children = [by_recursion(child) for child, parent in parents.items() if parent == node]
-        return {label: own for child in children for label, own in child.items()} | (
+        return {label: node for child in children for label, node in child.items()} | (
             {node: node} if node in counts else {}
         )
 
     assert partition == by_recursion("0") | by_recursion("1") and partition.keys() == counts.keys()
-    assert all(tree.ancestor(label, depth) == tree.ancestor(own, depth) for label, own in partition.items())
+    assert all(tree.ancestor(label, depth) == tree.ancestor(node, depth) for label, node in partition.items())
 
 
 def test_no_class_mixes_malignant_and_benign_labels():
@@ -146,9 +146,9 @@ def test_it_learns_and_its_scores_are_those_of_its_held_out_predictions(train, s
         metrics.roc_auc_score(malignant["label"] == "high", malignant["probability"])
     )
     dataset = stripes()
-    for fold, own in best.groupby("fold"):
+    for fold, held_out in best.groupby("fold"):
         seen = np.isin(dataset.hashes, study.open_model(1 + fold).info.images)
-        held = dataset.table["image"].isin(own["image"])
+        held = dataset.table["image"].isin(held_out["image"])
         assert (seen != held).all() and not set(dataset.table["group"][seen]) & set(
             dataset.table["group"][held]
         )
@@ -192,10 +192,10 @@ def test_the_papers_recipe(train):
         inside, np.random.default_rng(0)
     )
     assert turned[..., 3:-3, 3:-3].min() > 0.99  # the frame, beyond which a mirror would begin, stays outside
-    own = {
+    paper = {
         name: preset_settings("paper", "taxonomy")[name] for name in ("optimizer", "schedule", "upright_crop")
     }
-    assert train(settings=own | {"epochs": 1}).settings["optimizer"] == "rmsprop"
+    assert train(settings=paper | {"epochs": 1}).settings["optimizer"] == "rmsprop"
 
 
 def test_the_network_is_a_few_shot_backbone_only_where_it_has_not_seen_the_tail(train, stripes):
@@ -226,6 +226,6 @@ def test_the_network_is_a_few_shot_backbone_only_where_it_has_not_seen_the_tail(
 
 def test_a_changed_setting_seed_or_taxonomy_is_a_new_training(train):
     changes = [{}, {}, {"lr": 0.1}, {"filters": [4]}, {"max_class_size": 1}, {"levels": 1}]
-    models = [train(settings={"steps": 1} | own).models for own in changes]
+    models = [train(settings={"steps": 1} | change).models for change in changes]
     models.append(train(settings={"steps": 1}, seed=1).models)
-    assert models[0] == models[1] and len({key for own in models for key in own}) == 6 * 3
+    assert models[0] == models[1] and len({key for keys in models for key in keys}) == 6 * 3

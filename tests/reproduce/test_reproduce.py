@@ -35,23 +35,27 @@ def only_isic(stripes, monkeypatch):
 def test_the_grid_runs_on_the_data_at_hand_with_rates_from_validation(only_isic):
     study = reproduce_paper(preset="quick", seed="0,1", settings=TINY, search=True)
     records = [read_record(path) for path in Path("runs/records").glob("*.json")]
-    tested = [own for own in records if own.split == "test" and not own.is_floor]
+    tested = [record for record in records if record.split == "test" and not record.is_floor]
     assert "at reduced budget" in study.title
     assert [note for note in study.notes if "Skipped" in note] == [
         "Skipped derm7pt: it is not at hand.", "Skipped sd198: it is not at hand.",
         "Skipped milk10k: it is not at hand.",
     ]  # fmt: skip
-    assert len(tested) == 2 * 6 * 3 * 2 and {(own.seed, own.episode_seed) for own in tested} == {
+    assert len(tested) == 2 * 6 * 3 * 2 and {(record.seed, record.episode_seed) for record in tested} == {
         (0, 0),
         (1, 1),
     }
-    for own in tested:
-        rate, scores = "inner_lr" if "reptile" in own.learner else "lr", {}
+    for record in tested:
+        rate, scores = "inner_lr" if "reptile" in record.learner else "lr", {}
         for tried in records:
-            if (tried.split, tried.learner, tried.backbone) == ("validation", own.learner, own.backbone):
+            if (tried.split, tried.learner, tried.backbone) == (
+                "validation",
+                record.learner,
+                record.backbone,
+            ):
                 scores[tried.settings[rate]] = scores.get(tried.settings[rate], 0) + tried.accuracy
-        assert len(scores) == 3 and scores[own.settings[rate]] == pytest.approx(max(scores.values()))
-    assert {own.episodes for own in tested} == {2}
+        assert len(scores) == 3 and scores[record.settings[rate]] == pytest.approx(max(scores.values()))
+    assert {record.episodes for record in tested} == {2}
 
     def mean(learner, features):
         wanted = "test", "p4m", learner, 5, features
@@ -113,12 +117,14 @@ def test_claims_are_supported_contradicted_or_undecided():
         return 0.6 + 0.05 * (backbone == "p4m") + 0.1 * (learner == "finetune") + 0.02 * shots
 
     verdicts = judge_claims(grid(accuracy))
-    described, ours = ([own for own in verdicts if own.version == name] for name in ("as described", "ours"))
-    assert [own.verdict for own in ours] == ["supported", "contradicted", "undecided", "supported"]
-    assert [own.difference.value for own in ours] == pytest.approx([0.05, -0.1, 0, 0.08], abs=0.005)
-    assert [own.difference.value for own in described] == pytest.approx([0.05, 0, 0, 0.08], abs=0.005)
+    described, ours = (
+        [found for found in verdicts if found.version == name] for name in ("as described", "ours")
+    )
+    assert [found.verdict for found in ours] == ["supported", "contradicted", "undecided", "supported"]
+    assert [found.difference.value for found in ours] == pytest.approx([0.05, -0.1, 0, 0.08], abs=0.005)
+    assert [found.difference.value for found in described] == pytest.approx([0.05, 0, 0, 0.08], abs=0.005)
     for unsure in (grid(accuracy, seeds=1), grid(accuracy, luck=0.5)):
-        assert {own.verdict for own in judge_claims(unsure)} == {"undecided"}
+        assert {found.verdict for found in judge_claims(unsure)} == {"undecided"}
 
 
 @pytest.fixture

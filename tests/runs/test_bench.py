@@ -45,7 +45,7 @@ def test_saved_predictions_give_the_recorded_accuracy(run):
     predictions = pd.read_csv(predictions_path(record_file(record)))
     guesses = predictions.loc[predictions.groupby(["episode", "image"]).probability.idxmax()]
     joined = listing[listing.role == "query"].merge(guesses, validate="1:1", how="left")
-    scores = [balanced_accuracy_score(own.label, own["class"]) for _, own in joined.groupby("episode")]
+    scores = [balanced_accuracy_score(rows.label, rows["class"]) for _, rows in joined.groupby("episode")]
     assert np.mean(scores) == pytest.approx(record.accuracy)
     assert read_record(record_file(record)) == record
 
@@ -91,7 +91,7 @@ def test_a_changed_head_image_or_label_is_a_new_training(run, stripes):
 
     dataset = stripes()
     relabelled = replace(dataset, table=dataset.table.assign(label=["c2", *dataset.table.label[1:]]))
-    assert len({run(own)[0].models for own in (dataset, stripes(change=one_pixel), relabelled)}) == 3
+    assert len({run(variant)[0].models for variant in (dataset, stripes(change=one_pixel), relabelled)}) == 3
 
 
 def other_value(value):
@@ -135,8 +135,8 @@ def test_every_setting_of_the_network_and_its_recipe_is_in_the_trainings_key(str
     dataset, method = stripes(), resolve_method(learner)
     settings = flatten(method.backbone) | flatten(method.learner.recipe)
     changed = [
-        key(**{name: other_value(own)})
-        for name, own in settings.items()
+        key(**{name: other_value(usual)})
+        for name, usual in settings.items()
         if name not in ("pretraining", "views", "zooms")
     ]
     assert len({key(), *changed}) == len(changed) + 1 > 15

@@ -33,7 +33,7 @@ def test_scored_predictions_make_the_same_record_and_join_the_same_board(exporte
             record.model_dump(include=set(Scores.model_fields), exclude={"calibration_error"})
         )
     (board,) = make_leaderboard("runs").boards
-    assert {own.label: own.rank for own in board.entries} == {
+    assert {entry.label: entry.rank for entry in board.entries} == {
         "untrained, plain": None,
         "protonet, plain": 1,
         "mine, external": 1,
@@ -127,10 +127,10 @@ def test_trainable_images_share_no_group_with_their_folds_episodes(stripes):
     dataset = stripes()
     episodes = sample_episodes(dataset, Sampling(shots=2, split="validation"), 20)
     allowed, tested = trainable_table(dataset, episodes), episodes.table(dataset)
-    for fold, own in allowed.groupby("fold"):
+    for fold, rows in allowed.groupby("fold"):
         groups = tested["group"][tested["episode"] % len(episodes.folds) == fold]
-        assert len(own) == 28 and not np.isin(own["group"], groups).any()
-        assert not set(own["label"]) & set(dataset.tail)
+        assert len(rows) == 28 and not np.isin(rows["group"], groups).any()
+        assert not set(rows["label"]) & set(dataset.tail)
 
 
 def test_the_clinic_floor_is_a_vote_on_the_source(stripes):

@@ -16,6 +16,7 @@ from metaderm.learners.method import resolve_method
 from metaderm.learners.protonet import Episodic, ProtoNet
 from metaderm.results.records import JobsFailed
 from metaderm.store.keys import bytes_key, content_key
+from metaderm.store.weights import load_weights
 
 DOCS = Path(__file__).parents[2] / "docs"
 SIGNED = """
@@ -186,6 +187,21 @@ def test_a_recipe_or_a_file_of_the_users_is_in_the_key():
 
     assert with_new_recipe() != with_new_recipe()
     assert with_file("a") == with_file("a") != with_file("bb")
+
+
+def test_a_shared_training_does_not_depend_on_the_learner_that_ran_first(run):
+    @dataclass(frozen=True)
+    class OnTasks(metaderm.ModuleTraining):
+        def task_loss(self, network, task, targets):
+            return torch.nn.functional.cross_entropy(-torch.cdist(task.query, task.prototypes)[0], targets)
+
+    def trained(features):
+        learner = ProtoNet(recipe=OnTasks(), features=features)
+        run(learner=learner, out=features)
+        files = Path(features, "models", "training").iterdir()
+        return {file.name: load_weights(file)[0] for file in files if file.is_file()}
+
+    torch.testing.assert_close(trained("raw"), trained("whitened"))
 
 
 def test_broken_plugins_get_a_message(run):

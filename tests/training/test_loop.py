@@ -88,7 +88,7 @@ def test_an_episodes_images_come_from_different_groups_of_one_class():
 def test_flips_alone_give_each_image_or_its_mirror():
     images = torch.rand(30, 3, 8, 8)
     flipped = Augmentation(0, 0, 0, True, 0)(images, np.random.default_rng(0))
-    same, mirrored = ((flipped - own).abs().amax((1, 2, 3)) < 1e-5 for own in (images, images.flip(-1)))
+    same, mirrored = ((flipped - view).abs().amax((1, 2, 3)) < 1e-5 for view in (images, images.flip(-1)))
     assert (same ^ mirrored).all()
     assert 5 < same.sum() < 25
 

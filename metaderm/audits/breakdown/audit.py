@@ -10,7 +10,7 @@ from metaderm.audits.breakdown.outcomes import outcomes_from
 from metaderm.audits.breakdown.scores import break_down, reading_note
 from metaderm.audits.skin_types import type_columns
 from metaderm.audits.subject import ModelChoice, open_subject
-from metaderm.config.settings import Settings, shareable
+from metaderm.config.settings import Settings
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
 from metaderm.results.study import Study
@@ -63,18 +63,10 @@ def audit_breakdown(
     binning = draft.configured(Binning())
     subject = open_subject(model, dataset, data, options, learner, backbone, "cpu", draft)
     names, outcomes = _attributes(subject.dataset, by), outcomes_from(subject.dataset, subject.predictions)
-    binned = [
-        attribute_bins(subject.dataset, outcomes.rows, n, binning.ranges, binning.min_groups) for n in names
-    ]
-    findings = [break_down(outcomes, bins, binning.min_groups) for bins in binned]
-    exhibits = [exhibit for _, shown in findings for exhibit in shown]
-    named = {"learner": learner and Path(learner).name, "backbone": backbone and Path(backbone).name}
-    return draft.save(
-        (REVISION, subject.result.key, binning, [exhibit.model_dump() for exhibit in exhibits]),
-        named | {"by": ",".join(names)},
-        title=f"Accuracy by {and_list(names)}: {subject.title}",
-        exhibits=exhibits,
-        notes=[reading_note(outcomes, binning.min_groups)],
-        settings=shareable(binning),
-        values={name: value for values, _ in findings for name, value in values.items()},
-    )
+    for name in names:
+        bins = attribute_bins(subject.dataset, outcomes.rows, name, binning.ranges, binning.min_groups)
+        draft.add(*break_down(outcomes, bins, binning.min_groups))
+    draft.notes.append(reading_note(outcomes, binning.min_groups))
+    key = REVISION, subject.result.key, binning, [exhibit.model_dump() for exhibit in draft.exhibits]
+    title = f"Accuracy by {and_list(names)}: {subject.title}"
+    return draft.save(title, key, subject.chosen_by | {"by": ",".join(names)})

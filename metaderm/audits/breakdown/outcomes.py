@@ -56,6 +56,5 @@ def outcomes_from(dataset: Dataset, table: pd.DataFrame) -> Outcomes:
     order = np.lexsort((probability, contest))
     labels, groups = (pd.factorize(dataset.table[name].iloc[rows])[0] for name in ("label", "group"))
     times, right = np.bincount(image[answers]), np.bincount(image[answers], positive[answers])
-    return Outcomes(
-        rows, labels, groups, times, right, image[order], contest[order], probability[order], positive[order]
-    )
+    ranked = (values[order] for values in (image, contest, probability, positive))
+    return Outcomes(rows, labels, groups, times, right, *ranked)

@@ -9,9 +9,10 @@ from metaderm.audits.attributes import TOO_FEW, Bins
 from metaderm.audits.breakdown.gap import gap_p_value
 from metaderm.audits.breakdown.outcomes import Outcomes
 from metaderm.audits.rare_values import RARE
-from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table
 from metaderm.scoring.bootstrap import bootstrapped
 from metaderm.scoring.paired import LEVEL
+from metaderm.scoring.value import Value
 from metaderm.text import and_list, counted
 
 FIGURES = {"accuracy": "accuracy", "expected": "expected from its classes", "gap": "gap", "auc": "AUC"}
@@ -23,7 +24,7 @@ def accuracy_interval(right: np.ndarray, times: np.ndarray, groups: np.ndarray) 
     A bootstrap is too narrow near 100%, where a small bin may show no error at all.
     """
     share, count = right.sum() / times.sum(), len(np.unique(groups))
-    weights, residuals = (np.bincount(groups, own) / times.sum() for own in (times, right - share * times))
+    weights, residuals = (np.bincount(groups, part) / times.sum() for part in (times, right - share * times))
     variance = residuals @ residuals * count / (count - 1)
     trials = share * (1 - share) / variance if variance > 1e-12 else 1 / (weights @ weights)
     spread = stdtrit(count - 1, 1 - LEVEL / 2) ** 2 / trials
@@ -99,45 +100,40 @@ def reading_note(outcomes: Outcomes, min_groups: int) -> str:
 
 
 def _chart(title: str, by_bin: dict[str, dict[str, Value]]) -> Chart:
-    def series(figure: str) -> Series:
-        values = {name: own[figure] for name, own in by_bin.items() if figure in own}
-        ends = [[getattr(own, end) for own in values.values()] for end in ("value", "low", "high")]
-        return Series(name=FIGURES[figure], x=list(values), y=ends[0], low=ends[1], high=ends[2])
-
-    drawn = [own for own in map(series, ("accuracy", "expected", "auc")) if own.x]
+    drawn = [
+        Series.of(FIGURES[figure], points)
+        for figure in ("accuracy", "expected", "auc")
+        if (points := {name: figures[figure] for name, figures in by_bin.items() if figure in figures})
+    ]
     return Chart(title=f"Scores by {title}", style="intervals", x_label=title, y_label="score", series=drawn)
 
 
 def break_down(outcomes: Outcomes, bins: Bins, min_groups: int) -> tuple[dict[str, Value], list[Exhibit]]:
     """`bins` names one for each of the outcomes' images. Values are named `FIGURE/ATTRIBUTE/BIN`."""
     known, labels = bins.names != "", outcomes.labels
-    right, times = (np.bincount(labels, own * known) for own in (outcomes.right, outcomes.times))
+    right, times = (np.bincount(labels, counts * known) for counts in (outcomes.right, outcomes.times))
     typical = (right / times.clip(1))[labels]  # the accuracy of each image's class, over all bins
     rows: list[list[Cell] | str] = []
-    by_bin = {}
+    by_bin, values = {}, dict[str, Value]()
     for name in bins.order + [""] * (not known.all()):
         chosen = bins.names == name
         groups, pooled = len(np.unique(outcomes.groups[chosen])), bins.unnamed and name == RARE
         cells: list[Cell] = [TOO_FEW if name else None] * len(FIGURES)
         if name and groups >= min_groups and not pooled:
             by_bin[name] = _figures(outcomes, chosen, typical, min_groups)
+            values |= {f"{figure}/{bins.attribute}/{name}": value for figure, value in by_bin[name].items()}
             cells = [by_bin[name].get(figure, TOO_FEW) for figure in FIGURES]
         shown = counted(bins.unnamed, "rare value") if pooled else name or "none"
         rows.append([shown, groups, int(chosen.sum()), *cells])
     tested = np.isin(bins.names, list(by_bin))
     arrays = outcomes.right, outcomes.times, bins.names, labels, outcomes.groups
-    p_value = gap_p_value(*(own[tested] for own in arrays)) if len(by_bin) > 1 else None  # type: ignore[arg-type]
+    p_value = gap_p_value(*(array[tested] for array in arrays)) if len(by_bin) > 1 else None  # type: ignore[arg-type]
     table = Table(
         title=f"Accuracy and AUC by {bins.title}",
         columns=[bins.title, "groups", "images", *FIGURES.values()],
         rows=rows,
         notes=[verdict(p_value, by_bin, min_groups)],
     )
-    values = {
-        f"{figure}/{bins.attribute}/{name}": value
-        for name, own in by_bin.items()
-        for figure, value in own.items()
-    }
     if p_value is not None:
         values[f"gap_p/{bins.attribute}"] = Value(value=p_value, unit="number", digits=4)
     return values, [table, _chart(bins.title, by_bin)] if by_bin else [table]

@@ -11,7 +11,8 @@ from sklearn.neighbors import NearestNeighbors
 from metaderm.audits.attributes import ITA, Bins, attribute_bins
 from metaderm.audits.skin_tone.colour import skin_colours
 from metaderm.data.dataset import Dataset
-from metaderm.results.exhibits import Chart, Series, Table, Value
+from metaderm.results.exhibits import Chart, Series, Table
+from metaderm.scoring.value import Value
 
 MIN_POINTS = 5
 COMPONENTS = 50
@@ -69,13 +70,11 @@ def neighbour_table(embeddings: np.ndarray, colourings: dict[str, pd.Categorical
     table = Table(
         title="Nearest neighbours in the embedding",
         columns=["coloured by", "same colour", "by chance"],
-        rows=[],
         notes=[f"Percent of the map's {len(nearest):,} images whose nearest other image has their colour."],
     )
     for by, colours in colourings.items():
         counts = np.bincount(colours.codes)
         chance = (counts * (counts - 1)).sum() / (len(nearest) * (len(nearest) - 1))
-        table.rows.append(
-            [by, Value(value=(colours.codes == colours.codes[nearest]).mean()), Value(value=chance)]
-        )
+        same = (colours.codes == colours.codes[nearest]).mean()
+        table.rows.append([by, Value(value=same), Value(value=chance)])
     return table

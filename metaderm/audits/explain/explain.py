@@ -9,7 +9,7 @@ import numpy as np
 from metaderm.audits.attributes import Bins
 from metaderm.audits.explain.embedding_map import MIN_POINTS, colour_names, layout, map_chart
 from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay, check_count, chosen_class
-from metaderm.audits.explain.own_dataset import explain_dataset
+from metaderm.audits.explain.held_out import explain_dataset
 from metaderm.audits.explain.saliency import saliency
 from metaderm.audits.subject import ModelChoice, open_subject
 from metaderm.config.settings import Settings, configured, flatten
@@ -25,7 +25,7 @@ from metaderm.studies.draft import Draft
 from metaderm.text import comma_list, some
 
 MAX_IMAGES = 1000  # of a user's own, since each gets a picture
-OWN_COLOURINGS = ("class", "folder")
+FILE_COLOURINGS = ("class", "folder")
 SUPPORT_OPTIONS = {"image_column", "label_column", "group_column", "sheet", "image_root", "skip_bad_images"}
 SUPPORT_OPTIONS |= {"encoding", "class_level", "unmarked", "several_labels"}
 
@@ -77,26 +77,23 @@ def explain(
         subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
         return explain_dataset(subject, colourings, of_class, chosen, seed, draft)
     options = changed(options)
-    given = options | {
-        name: value for name, value in (("dataset", dataset), ("data", data)) if value is not None
-    }
+    given = changed(options | {"dataset": dataset, "data": data})
     if unused := sorted(given.keys() - (SUPPORT_OPTIONS if support else set())):
         raise MetadermError(
             f"{some('--' + name.replace('_', '-') for name in unused)} cannot apply to the named images. "
             "Leave out one or the other."
         )
-    for name in set(colourings) - set(OWN_COLOURINGS):
-        raise unknown("--by for named images:", name, OWN_COLOURINGS)
+    for name in set(colourings) - set(FILE_COLOURINGS):
+        raise unknown("--by for named images:", name, FILE_COLOURINGS)
     files = image_files(images)
     if not 0 < len(files) <= MAX_IMAGES:
         raise MetadermError(f"Name from 1 to {MAX_IMAGES:,} images to explain, not {len(files):,}.")
     if model is None and not support:
         raise MetadermError("Give --model or --support, as for `metaderm predict`.")
     # Without a model, other settings than our own are the pretrained network's, as for `predict`.
-    theirs = {
-        name: value for name, value in settings.items() if model is None and name not in flatten(Explaining())
-    }
-    chosen = configured(Explaining(), "explain", {name: settings[name] for name in settings.keys() - theirs})
+    ours = settings.keys() & flatten(Explaining()) if model is None else settings.keys()
+    chosen = configured(Explaining(), "explain", {name: settings[name] for name in ours})
+    theirs = {name: value for name, value in settings.items() if name not in ours}
     if not isinstance(model, Classifier):
         model = Classifier(model, learner=learner, backbone=backbone, settings=theirs, device=device)
     if support:

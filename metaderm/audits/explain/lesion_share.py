@@ -6,8 +6,9 @@ import numpy as np
 
 from metaderm.audits.explain.saliency import METHODS, Saliency, saliency, with_random_weights
 from metaderm.models.model import Model
-from metaderm.results.exhibits import Table, Value
+from metaderm.results.exhibits import Table
 from metaderm.scoring.bootstrap import bootstrapped
+from metaderm.scoring.value import Value
 from metaderm.text import counted
 
 Explainer = Callable[[Model, np.ndarray, np.ndarray | None], Saliency]
@@ -46,25 +47,6 @@ def centred(maps: np.ndarray) -> np.ndarray:
     return np.sort(maps.reshape(len(maps), -1))[:, ::-1][:, ranks].reshape(maps.shape)
 
 
-def random_shares(
-    explain: Explainer,
-    model: Model,
-    pixels: np.ndarray,
-    masks: np.ndarray,
-    classes: np.ndarray,
-    seeds: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """[N] for each method, where image i is explained by the random network of `seeds[i]`."""
-    shares = {method: np.empty(len(pixels)) for method in METHODS}
-    for seed in np.unique(seeds).tolist():
-        rows = seeds == seed
-        for method, maps in explain(
-            with_random_weights(model, seed), pixels[rows], classes[rows]
-        ).maps.items():
-            shares[method][rows] = share_inside(maps, masks[rows])
-    return shares
-
-
 def _mean(values: np.ndarray, groups: np.ndarray, unit: str = "percent") -> Value:
     return bootstrapped(lambda rows: {"mean": values[rows].mean()}, groups, unit=unit)["mean"]
 
@@ -82,12 +64,16 @@ def measure_shares(
     found, lesions = explain(model, pixels, classes), np.arange(len(pixels))
     networks = seed * RANDOM_NETWORKS + np.random.default_rng(seed).permutation(lesions) % RANDOM_NETWORKS
     weighted = bool(list(model.parameters()))
-    random = random_shares(explain, model, pixels, masks, found.explained, networks) if weighted else {}
+    random = {method: np.empty(len(pixels)) for method in METHODS if weighted}
+    for network in np.unique(networks).tolist() if weighted else ():
+        rows = networks == network
+        control = explain(with_random_weights(model, network), pixels[rows], found.explained[rows])
+        for method, maps in control.maps.items():
+            random[method][rows] = share_inside(maps, masks[rows])
     values: dict[str, Value] = {}
     table = Table(
         title="Saliency inside the lesion",
         columns=["map", "inside", "model minus it"],
-        rows=[],
         notes=[
             f"Percent of a map's sum: the mean over {counted(len(pixels), 'image')} of different groups, "
             f"with 95% intervals. Differences are paired. The blob's deviation is {blob_width:g} of the side."
@@ -99,9 +85,8 @@ def measure_shares(
         )
     for method, maps in found.maps.items():
         if empty := int((~maps.any((1, 2))).sum()):
-            table.notes.append(
-                f"{METHODS[method]} is empty for {counted(empty, 'image')}: counted as uniform."
-            )
+            images = counted(empty, "image")
+            table.notes.append(f"{METHODS[method]} is empty for {images}: counted as uniform.")
         found_inside = share_inside(maps, masks)
         values[f"{method}_inside"] = _mean(found_inside, lesions)
         table.rows.extend([METHODS[method], ["model", values[f"{method}_inside"], None]])

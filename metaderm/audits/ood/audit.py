@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +23,7 @@ from metaderm.config.bounds import Positive, Share, Side
 from metaderm.config.settings import Settings, shareable
 from metaderm.data.dataset import Dataset
 from metaderm.errors import MetadermError
-from metaderm.results.exhibits import Exhibit, Table
+from metaderm.results.exhibits import Table
 from metaderm.results.request import open_dataset
 from metaderm.results.study import Study
 from metaderm.studies.draft import Draft
@@ -69,9 +70,9 @@ def audit_ood(
 
     Args:
         model: The `--out` folder of `bench` or `train`, or a record or study in it.
-        dataset: A name, or a `Dataset`. By default the model's images.
+        dataset: A name, or a `Dataset`. By default the model's own.
         data: The dataset's folder or table.
-        learner, backbone: Choose among the runs in `model`, or name your images code.
+        learner, backbone: Choose among the runs in `model`, or name your own code.
         unknown: The classes that the model should not know. By default the tail.
         against, against_data: A dataset from another setting, whose images are the anomalies instead.
         settings: Changes to the settings in the docs.
@@ -90,31 +91,24 @@ def audit_ood(
     subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
     other = None if against is None else open_dataset(against, against_data, {})[0]
     case = make_case(subject, held_out, other, chosen.background, chosen.images, seed)
-    results, exhibits, notes = _measure(case, chosen, other is not None, np.random.default_rng(seed))
+    _measure(draft, case, chosen, other is not None, np.random.default_rng(seed))
+    draft.notes += [*case.notes, "95% intervals come from resampling groups, for this model and background."]
     named = {"unknown": comma_text(held_out) or None, "against": other and other.name}
     anomalies = other.title if other else some(case.anomalies.classes, 10)
     rows = [images.hashes.tolist() for images in (case.background, case.inliers, case.anomalies)]
     theirs = [f"{other.name}: {caveat}" for caveat in other.caveats] if other else []
     return draft.save(
+        f"{'Another setting' if other else 'Unknown diseases'}, {anomalies}, for {subject.title}",
         (REVISION, subject.result.key, shareable(chosen), rows, seed, subject.compute.kind),
         named | {"against_data": against_data and Path(against_data)},
-        title=f"{'Another setting' if other else 'Unknown diseases'}, {anomalies}, for {subject.title}",
-        exhibits=exhibits,
-        notes=[
-            *notes,
-            *case.notes,
-            "95% intervals come from resampling groups, for this model and background.",
-        ],
         caveats=(*subject.dataset.caveats, *theirs),
-        settings=shareable(chosen),
         device=subject.compute.kind,
-        values=results.values,
     )
 
 
 def _measure(
-    case: Case, chosen: OodSettings, two_datasets: bool, rng: np.random.Generator
-) -> tuple[Results, list[Exhibit], list[str]]:
+    draft: Draft, case: Case, chosen: OodSettings, two_datasets: bool, rng: np.random.Generator
+) -> None:
     size, sides = case.model.size, (case.inliers, case.anomalies)
     probe = Probe(case.model, case.known, chosen.grid)
     sizes = _check_memory(probe, max(len(case.background), sum(map(len, sides))), len(case.background))
@@ -135,47 +129,37 @@ def _measure(
     def read(pixels: np.ndarray, title: str) -> list[Reading]:
         return probe.perturbed(prepared(pixels), title, chosen.temperature, [epsilon])
 
-    clean, perturbed = read(
-        np.concatenate([images.pixels(side)[:] for images in sides]), "Perturbing test images"
-    )
+    tested = np.concatenate([images.pixels(side)[:] for images in sides])
+    clean, perturbed = read(tested, "Perturbing test images")
     anomalous = np.arange(len(clean.logits)) >= len(case.inliers)
     labels = np.concatenate([images.table["label"].to_numpy(str) for images in sides])
     results = Results(detectors.scores(clean, perturbed), anomalous, list(background.layers))
-    p_values = detectors.p_values(perturbed)
-    exhibits = [
-        *results.overview(),
-        group_table(
-            lambda members: detectors.group_scores(p_values, members, rng),
-            anomalous, chosen.group_size, chosen.group_draws, rng,
-        ),
-        *_by_tone(results, case),
-    ]  # fmt: skip
+    score_group = partial(detectors.group_scores, detectors.p_values(perturbed), rng=rng)
+    in_groups = group_table(score_group, anomalous, chosen.group_size, chosen.group_draws, rng)
+    draft.add(results.values, [*results.overview(), in_groups, *_by_tone(results, case)])
+
+    def control(images: Dataset, donors: Dataset, start: int) -> tuple[Scores, Scores]:
+        """The scores of some of the images, which begin at `start`, in their own format and the donors'."""
+        rows = rng.permutation(len(images))[: chosen.controls]
+        swapped = read(in_formats_of(images.pictures.take(rows), donors.pictures, side), "Swapping formats")
+        before = {name: scores[start + rows] for name, scores in results.scores.items()}
+        return before, detectors.scores(*swapped)
+
     if two_datasets:
-        pairs: dict[str, tuple[Scores, Scores]] = {}
-        for title, images, donors, start in (
-            ("inliers", *sides, 0),
-            ("anomalies", *sides[::-1], len(sides[0])),
-        ):
-            rows = rng.permutation(len(images))[: chosen.controls]
-            swapped = read(
-                in_formats_of(images.pictures.take(rows), donors.pictures, side), "Swapping formats"
-            )
-            before = {name: scores[start + rows] for name, scores in results.scores.items()}
-            pairs[title] = before, detectors.scores(*swapped)
-        exhibits.append(control_table(pairs, results.detectors))
+        pairs = {"inliers": control(*sides, 0), "anomalies": control(*sides[::-1], len(case.inliers))}
+        draft.exhibits.append(control_table(pairs, results.detectors))
     else:
-        exhibits.append(results.breakdown("class", labels, lambda names: sorted(set(names)), [])[0])
-    notes = [
+        draft.exhibits.append(results.breakdown("class", labels, lambda names: sorted(set(names)), [])[0])
+    draft.notes += [
         f"{len(case.inliers):,} inliers and {len(case.anomalies):,} anomalies, against {len(known):,} "
         f"background images of {some(case.background.classes, 10)} ({sizes}).",
         f"Set without any anomaly: ODIN's temperature {chosen.temperature:g} and step {epsilon:g}; "
         f"{scan.sides}-sided p-values; the combined scan adds {', '.join(scan.layers)}.",
     ]
     if matched:
-        notes.append(
+        draft.notes.append(
             f"Every image was reduced to {reduced_side(side)} px and saved as JPEG at quality {QUALITY}."
         )
-    return results, exhibits, notes
 
 
 def _check_memory(probe: Probe, most_images: int, background: int) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from metaderm.audits.subject import FewShotSubject, Subject, WholeSubject
 from metaderm.data.dataset import Dataset
@@ -41,13 +42,16 @@ class Sampler:
         groups = self.dataset.table["group"]
         return rows[~groups.iloc[rows].isin(groups.iloc[others]).to_numpy()]
 
+    def shuffled(self, rows: np.ndarray) -> pd.DataFrame:
+        """The table of one random image of each group, in a random order."""
+        return self.dataset.table.iloc[self.rng.permutation(rows)].drop_duplicates("group")
+
     def draw(self, rows: np.ndarray, count: int, role: str) -> np.ndarray:
         """One image of up to `count` groups, with the classes as common as in the whole dataset.
 
         What a model has not seen may be mostly its largest class, and that would flatter it.
         """
-        table = self.dataset.table
-        labels = table.iloc[self.rng.permutation(rows)].drop_duplicates("group")["label"]
+        table, labels = self.dataset.table, self.shuffled(rows)["label"]
         if len(labels) < MIN_GROUPS:
             raise MetadermError(
                 f"The audit needs {MIN_GROUPS} groups of images as {role}, and {self.dataset.name} leaves "
@@ -66,17 +70,16 @@ def make_case(
     for name in held_out:
         if name not in dataset.classes:
             raise unknown("class", name, dataset.classes)
+    usual, known, unseen, notes = _split(subject, sampler, held_out)
+    anomalous = sampler.of((held_out or usual) if other is None else ())
     if other is None:
-        anomalous, known, unseen, notes = _split(subject, sampler, held_out, wants_anomalies=True)
         anomalies = dataset.take(sampler.draw(anomalous, images, "anomalies"))
     else:
-        anomalous, known, unseen, notes = _split(subject, sampler, (), wants_anomalies=False)
         if len(new := np.flatnonzero(~np.isin(other.hashes, dataset.hashes))) < len(other) / 2:
             raise MetadermError("--against must name another setting, but its images are the model's own.")
         # A generator of their own, so that the anomalies change no other draw.
-        anomalies = other.take(
-            Sampler(other, np.random.default_rng([seed, 1])).draw(new, images, "anomalies")
-        )
+        theirs = Sampler(other, np.random.default_rng([seed, 1]))
+        anomalies = other.take(theirs.draw(new, images, "anomalies"))
     known, unseen = sampler.apart(known, anomalous), sampler.apart(unseen, anomalous)
     if len(labels := sorted(set(dataset.table["label"].iloc[known]))) < 2:
         raise MetadermError(f"The model needs 2 known classes, and has {len(labels)}. Hold out fewer.")
@@ -86,9 +89,7 @@ def make_case(
     model: Model
     if isinstance(subject, FewShotSubject):
         subject.check_inductive()
-        table = dataset.table.iloc[sampler.rng.permutation(sampler.apart(known, inliers))].drop_duplicates(
-            "group"
-        )
+        table = sampler.shuffled(sampler.apart(known, inliers))
         model = subject.fitted(table.groupby("label").head(subject.result.shots).index.to_numpy())
     elif len(known) < len(subject.train_rows) and np.isin(anomalous, subject.train_rows).any():
         note("The model has seen the unknown classes, so it is trained again without them")
@@ -103,16 +104,15 @@ def make_case(
 
 
 def _split(
-    subject: Subject, sampler: Sampler, held_out: Sequence[str], wants_anomalies: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """The rows of unknown classes, those that may be background, those that may be inliers, and notes."""
+    subject: Subject, sampler: Sampler, held_out: Sequence[str]
+) -> tuple[Sequence[str], np.ndarray, np.ndarray, list[str]]:
+    """The classes that are unknown by default, the rows that may be background or inliers, and notes."""
     dataset = subject.dataset
     if isinstance(subject, WholeSubject):
         trained = set(dataset.table["label"].iloc[subject.train_rows])
         default = [name for name in dataset.tail if name not in trained] or dataset.tail
-        anomalous = sampler.of((held_out or default) if wants_anomalies else ())
         unseen = np.intersect1d(subject.test_rows, sampler.of(sorted(trained)))
-        return anomalous, subject.train_rows, unseen, ["The inliers are of the fold that the model held out."]
+        return default, subject.train_rows, unseen, ["The inliers are of the fold that the model held out."]
     if seen := sorted(set(held_out) & set(dataset.table["label"].iloc[_seen_rows(subject)])):
         raise MetadermError(
             f"The run has learned from {some(seen)}. --unknown must name classes of its tail."
@@ -120,15 +120,11 @@ def _split(
     head, tail = sampler.of(dataset.head), sampler.of(dataset.tail)
     unseen = sampler.apart(head, np.concatenate([_seen_rows(subject), tail]))
     if dataset.table["group"].iloc[unseen].nunique() >= 2 * MIN_GROUPS:
-        anomalous = sampler.of((held_out or dataset.tail) if wants_anomalies else ())
-        return anomalous, head, unseen, ["The inliers are head groups from which the run learned nothing."]
+        return dataset.tail, head, unseen, ["The inliers are head groups from which the run learned nothing."]
     sizes = dataset.table.iloc[tail].groupby("label")["group"].nunique()
     smallest = sizes[sizes >= min(MIN_GROUPS, sizes.max())].idxmin()
-    anomalous = sampler.of((held_out or [str(smallest)]) if wants_anomalies else ())
-    reason = (
-        "The run has seen all of the head, so the known classes are of the tail. --with-head avoids that."
-    )
-    return anomalous, tail, tail, [reason]
+    reason = "The run has seen all of the head, so the known classes are of the tail."
+    return [str(smallest)], tail, tail, [f"{reason} --with-head avoids that."]
 
 
 def _seen_rows(subject: FewShotSubject) -> np.ndarray:
@@ -137,5 +133,5 @@ def _seen_rows(subject: FewShotSubject) -> np.ndarray:
     if not method.backbone.frozen and method.learner.recipe:
         return train
     if method.backbone.family == "trained":
-        return np.arange(len(subject.dataset))[subject.dataset.table["label"].isin(subject.dataset.head)]
+        return np.flatnonzero(subject.dataset.table["label"].isin(subject.dataset.head))
     return reference_rows(subject.dataset, train, method.learner.reference_count)

@@ -38,11 +38,10 @@ def choose_scan(background: Reading, labels: np.ndarray) -> Scan:
     for name in classes[np.argsort(-counts, kind="stable")[1 : 1 + PRETENDED_CLASSES]]:
         pretended = labels == name
         rest = first_half & ~pretended
-        layers = {
-            layer: (Background(v[rest]), v[~rest]) for layer, v in background.layers.items() if layer in names
-        }
+        known = {layer: Background(background.layers[layer][rest]) for layer in names}
+        tested = {layer: background.layers[layer][~rest] for layer in names}
         for sides in (1, 2):
-            scores = {layer: scan_images(known.p_values(v, sides)) for layer, (known, v) in layers.items()}
+            scores = {layer: scan_images(known[layer].p_values(tested[layer], sides)) for layer in names}
             sums = (np.sum([scores[layer] for layer in choice], 0) for choice in choices)
             areas.append([area_under_curve(total, pretended[~rest]) for total in sums])
     means = np.nan_to_num(np.reshape(areas, (-1, 2, len(choices))), nan=0.5).sum(0)
@@ -64,27 +63,23 @@ class Detectors:
         return {name: Background(values) for name, values in self.background.layers.items()}
 
     def p_values(self, reading: Reading) -> dict[str, PValues]:
-        return {
-            name: known.p_values(reading.layers[name], self.scan.sides)
-            for name, known in self._sorted.items()
-        }
+        sides = self.scan.sides
+        return {name: known.p_values(reading.layers[name], sides) for name, known in self._sorted.items()}
 
     def scores(self, clean: Reading, perturbed: Reading) -> dict[str, np.ndarray]:
         """[N] for each detector, then for each layer of the two scans as "DETECTOR, LAYER"."""
-        scans = {
-            title: {name: scan_images(p) for name, p in self.p_values(reading).items()}
-            for title, reading in ((ODIN_SCAN, perturbed), (SCAN, clean))
-        }
-        scores = {
-            title: np.sum([scan[name] for name in self.scan.layers], 0) for title, scan in scans.items()
-        }
+        scores, by_layer = {}, dict[str, np.ndarray]()
+        for title, reading in ((ODIN_SCAN, perturbed), (SCAN, clean)):
+            scan = {name: scan_images(p) for name, p in self.p_values(reading).items()}
+            scores[title] = np.sum([scan[name] for name in self.scan.layers], 0)
+            by_layer |= {f"{title}, {name}": layer for name, layer in scan.items()}
         scores[SOFTMAX] = -confidence(clean.logits).numpy()
         scores[ODIN] = -confidence(perturbed.logits, self.temperature).numpy()
         scores[NEAREST] = nearest_distances(clean.embeddings, self.background.embeddings)
         if self.whitened:
             distances = torch.cdist(clean.layers[EMBEDDING], self.background.layers[EMBEDDING])
             scores[WHITENED] = distances.amin(1).numpy()
-        return scores | {f"{title}, {name}": layer for title in scans for name, layer in scans[title].items()}
+        return scores | by_layer
 
     def group_scores(
         self, p_values: dict[str, PValues], members: np.ndarray, rng: np.random.Generator

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ from scipy import stats
 
 from metaderm.audits.attributes import MIN_GROUPS, TOO_FEW
 from metaderm.audits.ood.detectors import ODIN_SCAN, SCAN
-from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, Series, Table
 from metaderm.scoring.bootstrap import area_under_curve, bootstrapped
+from metaderm.scoring.value import Value
 
 DETECTION = 0.95
 AUROC, FPR = "AUROC", "FPR at 95% detection"
@@ -27,10 +29,6 @@ def false_positive_rate(scores: np.ndarray, anomalous: np.ndarray) -> float:
         return np.nan
     found = np.sort(scores[anomalous])[::-1]
     return float((scores[~anomalous] >= found[int(np.ceil(DETECTION * len(found) - 1e-9)) - 1]).mean())
-
-
-def _area(value: Value) -> Value:
-    return value.model_copy(update={"unit": "number", "digits": 3})
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,15 @@ class Results:
         """Both figures of these detectors on these images, as "FIGURE, DETECTOR"."""
 
         def statistics(drawn: np.ndarray) -> dict[str, float]:
-            own = rows[drawn]
+            chosen = rows[drawn]
             return {
-                f"{figure}, {name}": measure(self.scores[name][own], self.anomalous[own])
+                f"{figure}, {name}": measure(self.scores[name][chosen], self.anomalous[chosen])
                 for name in names
                 for figure, measure in ((AUROC, area_under_curve), (FPR, false_positive_rate))
             }
 
         values = bootstrapped(statistics, rows)
-        return {name: _area(own) if name.startswith(AUROC) else own for name, own in values.items()}
+        return values | {name: values[name].as_number(3) for name in values if name.startswith(AUROC)}
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -68,10 +66,9 @@ class Results:
             return [self.values[f"{figure}, {name}"] for name in names for figure in (AUROC, FPR)]
 
         def by_layer(scan: str) -> Series:
-            own = [self.values[f"{AUROC}, {scan}, {layer}"] for layer in self.layers]
-            limits = {side: [getattr(value, side) for value in own] for side in ("low", "high")}
-            return Series(name=scan, x=list(self.layers), y=[value.value for value in own], **limits)
+            return Series.of(scan, {layer: self.values[f"{AUROC}, {scan}, {layer}"] for layer in self.layers})
 
+        by_scan = [f"{scan}: {figure}" for scan in (ODIN_SCAN, SCAN) for figure in (AUROC, "FPR")]
         return [
             Table(
                 title="Single images",
@@ -87,10 +84,7 @@ class Results:
             ),
             Table(
                 title="By layer",
-                columns=[
-                    "layer",
-                    *(f"{scan}: {own}" for scan in (ODIN_SCAN, SCAN) for own in (AUROC, "FPR")),
-                ],
+                columns=["layer", *by_scan],
                 rows=[[name, *cells(f"{ODIN_SCAN}, {name}", f"{SCAN}, {name}")] for name in self.layers],
             ),
             Chart(
@@ -121,22 +115,18 @@ class Results:
         ]
         if not any(pd.Series(bins[side]).value_counts().max() >= MIN_GROUPS for side in sides.values()):
             return [Table(title=f"By {by}", columns=[AUROC], rows=[[TOO_FEW]], notes=notes)]
-        tables = {
-            figure: Table(
-                title=f"{figure} by {by}", columns=[by, "groups", *self.detectors], rows=[], notes=notes
-            )
-            for figure in (AUROC, FPR)
-        }
+        columns = [by, "groups", *self.detectors]
+        tables = {name: Table(title=f"{name} by {by}", columns=columns, notes=notes) for name in (AUROC, FPR)}
         for title, side in sides.items():
             for table in tables.values():
                 table.rows.append(title)
             for name in order(bins[side]):
-                own = side & (bins == name)
-                enough = own.sum() >= MIN_GROUPS
-                values = self.measured(self.detectors, np.flatnonzero(own | ~side)) if enough else {}
+                members = side & (bins == name)
+                enough = members.sum() >= MIN_GROUPS
+                values = self.measured(self.detectors, np.flatnonzero(members | ~side)) if enough else {}
                 for figure, table in tables.items():
                     cells = (values.get(f"{figure}, {detector}", TOO_FEW) for detector in self.detectors)
-                    table.rows.append([name, int(own.sum()), *cells])
+                    table.rows.append([name, int(members.sum()), *cells])
         return list(tables.values())
 
 
@@ -151,35 +141,27 @@ def group_table(
 
     Groups drawn from the same images are not independent, so the interval comes from separate parts.
     """
-    title, counts = f"Groups of {size} images", sorted({max(1, round(own * size)) for own in GROUP_SHARES})
-    sides = [
-        np.array_split(rng.permutation(np.flatnonzero(own)), GROUP_PARTS) for own in (~anomalous, anomalous)
-    ]
+    title = f"Groups of {size} images"
+    counts = sorted({max(1, round(share * size)) for share in GROUP_SHARES})
+    rows = np.flatnonzero(~anomalous), np.flatnonzero(anomalous)
+    sides = [np.array_split(rng.permutation(side), GROUP_PARTS) for side in rows]
     if len(sides[0][-1]) < 2 * size or len(sides[1][-1]) < counts[-1]:
-        needs = f"{2 * size * GROUP_PARTS} inliers and {counts[-1] * GROUP_PARTS} anomalies"
-        return Table(
-            title=title, columns=[AUROC], rows=[[TOO_FEW]], notes=[f"It needs {needs}. Lower group_size."]
-        )
+        needs = f"It needs {2 * size * GROUP_PARTS} inliers and {counts[-1] * GROUP_PARTS} anomalies."
+        return Table(title=title, columns=[AUROC], rows=[[TOO_FEW]], notes=[f"{needs} Lower group_size."])
+
+    def drawn(inliers: np.ndarray, anomalies: np.ndarray, count: int) -> Mapping[str, float]:
+        return score(np.append(rng.choice(inliers, size - count, False), rng.choice(anomalies, count, False)))
+
     areas: dict[str, list[float]] = {}
     for inliers, anomalies in zip(*sides, strict=True):
-        clean, *mixed = (
-            [
-                score(
-                    np.append(rng.choice(inliers, size - count, False), rng.choice(anomalies, count, False))
-                )
-                for _ in range(draws)
-            ]
-            for count in (0, *counts)
-        )
-        for name in clean[0]:
-            scores = (np.array([group[name] for group in clean + own]) for own in mixed)
-            areas.setdefault(name, []).extend(
-                area_under_curve(own, np.arange(2 * draws) >= draws) for own in scores
-            )
+        clean, *mixed = ([drawn(inliers, anomalies, count) for _ in range(draws)] for count in (0, *counts))
+        for groups, name in product(mixed, clean[0]):
+            scores = np.array([group[name] for group in clean + groups])
+            areas.setdefault(name, []).append(area_under_curve(scores, np.arange(2 * draws) >= draws))
     return Table(
         title=title,
         columns=["scan", *(f"{AUROC}, {count} anomalous" for count in counts)],
-        rows=[[name, *map(_mean, np.reshape(own, (GROUP_PARTS, -1)).T)] for name, own in areas.items()],
+        rows=[[name, *map(_mean, np.reshape(found, (GROUP_PARTS, -1)).T)] for name, found in areas.items()],
         notes=[
             f"Means and t intervals over {GROUP_PARTS} parts that share no image, with {draws} groups a kind."
         ],
@@ -188,27 +170,25 @@ def group_table(
 
 def _mean(areas: np.ndarray) -> Value:
     mean, half = areas.mean(), stats.t.ppf(0.975, len(areas) - 1) * stats.sem(areas)
-    return _area(Value(value=mean, low=max(0, mean - half), high=min(1, mean + half)))
+    return Value(value=mean, low=max(0, mean - half), high=min(1, mean + half)).as_number(3)
 
 
 def control_table(pairs: Mapping[str, tuple[Scores, Scores]], detectors: Sequence[str]) -> Table:
     """For each side, the scores of some images as they are and in the other side's format."""
 
-    def measured(own: Scores, swapped: Scores) -> dict[str, Value]:
+    def measured(plain: Scores, swapped: Scores) -> dict[str, Value]:
         def statistics(rows: np.ndarray) -> dict[str, float]:
             second = np.arange(2 * len(rows)) >= len(rows)
-            return {
-                name: area_under_curve(np.append(own[name][rows], swapped[name][rows]), second)
-                for name in detectors
-            }
+            scores = {name: np.append(plain[name][rows], swapped[name][rows]) for name in detectors}
+            return {name: area_under_curve(both, second) for name, both in scores.items()}
 
-        return bootstrapped(statistics, np.arange(len(own[detectors[0]])))
+        return bootstrapped(statistics, np.arange(len(plain[detectors[0]])))
 
     values = [measured(*pair) for pair in pairs.values()]
     return Table(
         title="What the format gives away",
         columns=["detector", *pairs],
-        rows=[[name, *(_area(own[name]) for own in values)] for name in detectors],
+        rows=[[name, *(side[name].as_number(3) for side in values)] for name in detectors],
         notes=[
             "AUROC between images and their copies with the other dataset's sizes and JPEG tables. "
             "At 0.5, resolution and compression give nothing away."

@@ -20,7 +20,7 @@ def _size(origin: Origin) -> tuple[int, int]:
 
 def common_side(datasets: list[Pictures], most: int) -> int:
     """A side at which no dataset has more detail than another."""
-    sides = (np.quantile([min(_size(origin)) for origin in own.origins], SMALL_SHARE) for own in datasets)
+    sides = (np.quantile([min(_size(origin)) for origin in one.origins], SMALL_SHARE) for one in datasets)
     return int(min(most, *sides))
 
 

@@ -15,7 +15,7 @@ from metaderm.backbones.readout import read_out
 from metaderm.backbones.space import Space
 from metaderm.errors import MetadermError
 from metaderm.models.model import Model
-from metaderm.progress import progress
+from metaderm.progress import in_batches
 from metaderm.training.recipe import gradient_of
 
 EMBEDDING = "embedding"
@@ -115,9 +115,6 @@ class Probe:
     ) -> list[Reading]:
         device = self.model.encoder.device
         budget = CPU_BATCH_PIXELS * (1 if device.type == "cpu" else GPU_BATCHES)
-        step, parts = max(2, budget // self.model.size**2), []
-        with progress(title, len(pixels), unit="image") as bar:
-            for start in range(0, len(pixels), step):
-                parts.append(read(images := as_images(pixels[start : start + step], device)))
-                bar.update(len(images))
-        return [Reading.joined(batches) for batches in zip(*parts, strict=True)]
+        batches = in_batches(title, len(pixels), max(2, budget // self.model.size**2))
+        parts = [read(as_images(pixels[batch], device)) for batch in batches]
+        return [Reading.joined(readings) for readings in zip(*parts, strict=True)]

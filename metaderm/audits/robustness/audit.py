@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,14 +13,15 @@ from metaderm.audits.robustness.grids import SHARES, Grid, Weights, few_shot_gri
 from metaderm.audits.robustness.perturbations import PERTURBATIONS, Severities, perturbed
 from metaderm.audits.subject import FewShotSubject, ModelChoice, open_subject
 from metaderm.config.bounds import EpisodeCount
-from metaderm.config.settings import Settings, flatten
+from metaderm.config.settings import Settings
 from metaderm.data.dataset import Dataset
 from metaderm.data.images.pictures import Pictures
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
-from metaderm.results.exhibits import Chart, HeatMap, Series, Table, Value
+from metaderm.results.exhibits import Chart, HeatMap, Series, Table
 from metaderm.results.study import Study
 from metaderm.results.trial import rows_key
+from metaderm.scoring.value import Value
 from metaderm.studies.draft import Draft
 from metaderm.text import comma_list
 
@@ -74,7 +76,7 @@ def audit_robustness(
         model: The `--out` folder of `bench` or `train`, or a record or study in it.
         dataset: A name, or a `Dataset`. By default the model's own.
         data: The dataset's folder or table.
-        learner, backbone: Choose among the runs in `model`, or name your found code.
+        learner, backbone: Choose among the runs in `model`, or name your own code.
         perturbation: Which to try: noise, blur, contrast, rotation or tilt.
         meta_training: For a few-shot run, perturb the head too and train again.
         settings: Changes to the settings in the docs.
@@ -83,62 +85,45 @@ def audit_robustness(
         out: The folder for the study.
         options: Fields of `DataOptions`.
     """
-    draft, kinds = (
-        Draft("audit robustness", out, settings, seed),
-        list(dict.fromkeys(comma_list(perturbation))),
-    )
-    chosen = draft.configured(Robustness())
+    draft = Draft("audit robustness", out, settings, seed)
+    chosen, kinds = draft.configured(Robustness()), list(dict.fromkeys(comma_list(perturbation)))
     for kind in set(kinds or [""]) - PERTURBATIONS.keys():
         raise unknown("perturbation", kind, PERTURBATIONS)
     subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
     if isinstance(subject, FewShotSubject):
         subject.method.backbone.check_reads_pixels()
+        grid = partial(few_shot_grid, subject, count=chosen.episodes, meta_training=meta_training)
     elif meta_training:
         raise MetadermError(
             "--meta-training is for few-shot runs. A whole-dataset classifier is always retrained."
         )
+    else:
+        grid = partial(whole_grid, subject, train_images=chosen.train_images, test_images=chosen.test_images)
 
-    def grid(kind: str) -> Grid:
-        def perturb(rows: np.ndarray, size: int) -> Pictures:
-            if 3 * size**2 * len(rows) > MAX_BYTES:
-                raise MetadermError(
-                    f"{len(rows):,} images of {size} px are over the limit of {MAX_BYTES >> 30} GB."
-                )
-            return perturbed(subject.dataset, rows, size, kind, getattr(chosen.severities, kind), seed)
-
+    def perturb(kind: str, rows: np.ndarray, size: int) -> Pictures:
         note(f"Perturbing with {kind}")
-        if isinstance(subject, FewShotSubject):
-            return few_shot_grid(subject, perturb, chosen.episodes, seed, meta_training)
-        return whole_grid(subject, perturb, chosen.train_images, chosen.test_images, seed)
+        if 3 * size**2 * (count := len(rows)) > MAX_BYTES:
+            raise MetadermError(f"{count:,} images of {size} px are over the limit of {MAX_BYTES >> 30} GB.")
+        return perturbed(subject.dataset, rows, size, kind, getattr(chosen.severities, kind), seed)
 
-    grids = {kind: grid(kind) for kind in kinds}
+    grids = {kind: grid(perturb=partial(perturb, kind), seed=seed) for kind in kinds}
     summaries = {kind: _summary(found) for kind, found in grids.items()}
-    limits = (
-        min(found.accuracy.min() for found in grids.values()),
-        max(found.accuracy.max() for found in grids.values()),
-    )
+    accuracies = np.array([found.accuracy for found in grids.values()])
     table = Table(
         title="Summary",
         columns=["perturbation", *SUMMARY],
         rows=[[kind, *summary.values()] for kind, summary in summaries.items()],
         notes=["The change is from perturbing every test image. The 20% columns are against clean training."],
     )
-    named = {"perturbation": ",".join(kinds), "meta_training": meta_training}
-    data_key = rows_key(subject.dataset, np.arange(len(subject.dataset)))
-    return draft.save(
-        (REVISION, subject.result.key, subject.compute.kind, data_key, chosen, named | {"seed": seed}),
-        named,
-        title=f"Robustness of {subject.title}",
-        exhibits=[
-            table,
-            _summary_chart(summaries),
-            *(_heat_map(kind, found, limits) for kind, found in grids.items()),
-        ],
-        notes=[f"{grids[kinds[0]].sample} Percent, with 95% intervals over lesions; changes are paired."],
-        settings=flatten(chosen),
-        device=subject.compute.kind,
-        values={f"{kind}: {name}": summaries[kind][name] for kind in kinds for name in SUMMARY},
+    draft.add(
+        {f"{kind}: {name}": summaries[kind][name] for kind in kinds for name in SUMMARY},
+        [table, _summary_chart(summaries), *(_heat_map(kind, grids[kind], accuracies) for kind in kinds)],
+        f"{grids[kinds[0]].sample} Percent, with 95% intervals over lesions; changes are paired.",
     )
+    named = {"perturbation": ",".join(kinds), "meta_training": meta_training}
+    data_key, place = rows_key(subject.dataset, np.arange(len(subject.dataset))), subject.compute.kind
+    key = REVISION, subject.result.key, place, data_key, chosen, named | {"seed": seed}
+    return draft.save(f"Robustness of {subject.title}", key, named, device=place)
 
 
 def _summary(grid: Grid) -> dict[str, Value]:
@@ -152,10 +137,7 @@ def _summary_chart(summaries: dict[str, dict[str, Value]]) -> Chart:
         "change": "perturbing the test images",
         "20% perturbed training, perturbed test": "then 20% of training",
     }
-    series = [
-        Series.of(label, {kind: summary[name] for kind, summary in summaries.items()})
-        for name, label in names.items()
-    ]
+    series = [Series.of(names[name], {kind: summaries[kind][name] for kind in summaries}) for name in names]
     return Chart(
         title="Changes in accuracy",
         style="intervals",
@@ -166,7 +148,8 @@ def _summary_chart(summaries: dict[str, dict[str, Value]]) -> Chart:
     )
 
 
-def _heat_map(kind: str, grid: Grid, limits: tuple[float, float]) -> HeatMap:
+def _heat_map(kind: str, grid: Grid, accuracies: np.ndarray) -> HeatMap:
+    """Its colours span the `accuracies` of all perturbations."""
     shares = [f"{share:.0%}" for share in SHARES]
     return HeatMap(
         title=f"Accuracy under {kind}",
@@ -175,5 +158,5 @@ def _heat_map(kind: str, grid: Grid, limits: tuple[float, float]) -> HeatMap:
         rows=shares,
         columns=shares,
         values=(grid.accuracy @ np.stack([1 - SHARES, SHARES])).round(4).tolist(),
-        limits=limits,
+        limits=(accuracies.min(), accuracies.max()),
     )

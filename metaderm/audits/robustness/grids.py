@@ -19,13 +19,13 @@ from metaderm.episodes.balanced import reference_rows
 from metaderm.episodes.draws import uniform
 from metaderm.episodes.protocols import find_protocol, group_numbers
 from metaderm.learners.solve import solve
-from metaderm.results.exhibits import Value
 from metaderm.runs.prepare import Preparation
 from metaderm.scoring import metrics
 from metaderm.scoring.bootstrap import bootstrapped, class_scores, confusion
 from metaderm.scoring.cells import cells_of
 from metaderm.scoring.intervals import variance_terms
 from metaderm.scoring.paired import Sample
+from metaderm.scoring.value import Value
 
 SHARES = np.arange(6) / 5
 STREAM = 107
@@ -58,28 +58,24 @@ def few_shot_grid(
     rows = np.union1d(tested, head) if meta_training else tested
     both = doubled(dataset, rows, perturb(rows, subject.method.backbone.size))
     # Each query is asked twice, so that one fit of the support set serves both.
-    asked = np.stack([episodes.query, _swapped(dataset, rows, episodes.query, 1, 0)], 2).reshape(
-        len(episodes), -1
-    )
+    twins = _swapped(dataset, rows, episodes.query, 1, 0)
+    asked = np.stack([episodes.query, twins], 2).reshape(len(episodes), -1)
     used = np.append(tested, len(dataset) + np.searchsorted(rows, tested))
-    cells, balanced = (
-        cells_of(episodes, group_numbers(dataset)),
-        find_protocol(subject.result.protocol).balanced,
-    )
+    cells = cells_of(episodes, group_numbers(dataset))
+    balanced = find_protocol(subject.result.protocol).balanced
     values, terms = [], []
     for share in SHARES:
         model = subject.model
         if meta_training and share:
             mixed = _swapped(dataset, rows, head, share, seed, head)
+            training = Preparation(
+                subject.method, both, mixed, tested[0], subject.result.seed, subject.compute
+            )
             with tempfile.TemporaryDirectory() as scratch:
-                training = Preparation(
-                    subject.method, both, mixed, tested[0], subject.result.seed, subject.compute
-                )
                 model = training.model(Path(scratch))
         places = np.arange(episodes.support.size).reshape(episodes.support.shape)
-        suite = replace(
-            episodes, support=_swapped(dataset, rows, episodes.support, share, seed, 0, places), query=asked
-        )
+        support = _swapped(dataset, rows, episodes.support, share, seed, 0, places)
+        suite = replace(episodes, support=support, query=asked)
         probabilities = np.empty((*asked.shape, episodes.ways))
         for numbers, solved in solve(model, both, suite, subject.compute, used):
             probabilities[numbers] = solved
@@ -87,19 +83,13 @@ def few_shot_grid(
         values.append([side.values for side in sides])
         terms.append([variance_terms(side, episodes, cells) for side in sides])
 
-    def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
-        samples = {
-            name: Sample(np.tensordot(weights, values), np.tensordot(weights, terms))
-            for name, weights in sums.items()
-        }
-        return {
-            name: Value.within(sample.mean, sample.uncertainty.half_width) for name, sample in samples.items()
-        }
+    def estimate(weights: Weights) -> Value:
+        sample = Sample(np.tensordot(weights, values), np.tensordot(weights, terms))
+        return Value.within(sample.mean, sample.uncertainty.half_width)
 
     side = "the support sets and the head" if meta_training else "the support sets"
-    return Grid(
-        np.mean(values, 2), estimate, f"Accuracy on {len(episodes)} episodes. The training side is {side}."
-    )
+    tried = f"Accuracy on {len(episodes)} episodes. The training side is {side}."
+    return Grid(np.mean(values, 2), lambda sums: {name: estimate(sums[name]) for name in sums}, tried)
 
 
 def whole_grid(
@@ -114,19 +104,14 @@ def whole_grid(
     sides, predicted = (test, _swapped(dataset, rows, test, 1, 0)), []
     for share in SHARES:
         unchanged = not share and len(train) == len(subject.train_rows)
-        trained = (
-            model if unchanged else model.refit(both, _swapped(dataset, rows, train, share, seed, train))
-        )
+        mixed = _swapped(dataset, rows, train, share, seed, train)
+        trained = model if unchanged else model.refit(both, mixed)
         predicted.append([trained.probabilities(trained.read_rows(both, side)).argmax(1) for side in sides])
 
     def accuracy(chosen: np.ndarray) -> np.ndarray:
         true, classes = target[test][chosen], len(model.classes)
-        return np.array(
-            [
-                [class_scores(confusion(true, p[chosen], classes))["recall"] for p in pair]
-                for pair in predicted
-            ]
-        )
+        counts = [[confusion(true, side[chosen], classes) for side in pair] for pair in predicted]
+        return np.array([[class_scores(side)["recall"] for side in pair] for pair in counts])
 
     def estimate(sums: dict[str, Weights]) -> dict[str, Value]:
         def statistics(chosen: np.ndarray) -> dict[str, float]:

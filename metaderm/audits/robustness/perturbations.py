@@ -69,9 +69,8 @@ def _warped(images: Tensor, matrices: Tensor) -> Tensor:
 
 def _turns(angles: Tensor) -> Tensor:
     matrices = torch.eye(3, dtype=angles.dtype).repeat(len(angles), 1, 1)
-    matrices[:, :2, :2] = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], 1).view(
-        -1, 2, 2
-    )
+    cos, sin = angles.cos(), angles.sin()
+    matrices[:, :2, :2] = torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
     return matrices
 
 
@@ -109,8 +108,7 @@ def doubled(dataset: Dataset, rows: np.ndarray, pictures: Pictures) -> Dataset:
 
     Any mix of clean and perturbed images is then a list of rows, and each image is embedded once.
     """
-    table = dataset.table.iloc[np.append(np.arange(len(dataset)), rows)].reset_index(drop=True)
-    masks = (
-        [*dataset.mask_origins, *(dataset.mask_origins[row] for row in rows)] if dataset.mask_origins else ()
-    )
+    twice = np.append(np.arange(len(dataset)), rows)
+    table = dataset.table.iloc[twice].reset_index(drop=True)
+    masks = [dataset.mask_origins[row] for row in twice] if dataset.mask_origins else ()
     return replace(dataset, table=table, pictures=dataset.pictures + pictures, mask_origins=masks)

@@ -8,20 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaderm.audits.attributes import (
-    ITA,
-    Binning,
-    Bins,
-    attribute_bins,
-    attribute_named,
-)
-from metaderm.audits.breakdown.outcomes import Outcomes, outcomes_from
+from metaderm.audits.attributes import ITA, Binning, Bins, attribute_bins, attribute_named
+from metaderm.audits.breakdown.outcomes import outcomes_from
 from metaderm.audits.breakdown.scores import break_down, reading_note
 from metaderm.audits.skin_tone.colour import MASKS, methods_used, skin_colours
-from metaderm.audits.skin_tone.distribution import Findings, agreement, overall, recorded_tones, spread_over
+from metaderm.audits.skin_tone.distribution import agreement, overall, recorded_tones, spread_over
 from metaderm.audits.skin_tone.tones import outliner_for
 from metaderm.audits.skin_types import column_types, type_columns
-from metaderm.config.settings import Settings, shareable
+from metaderm.config.settings import Settings
 from metaderm.data.dataset import Dataset
 from metaderm.data.tables.files import write_table
 from metaderm.errors import MetadermError
@@ -46,28 +40,24 @@ def _bins(dataset: Dataset, colours: pd.DataFrame, rows: np.ndarray, name: str, 
     return attribute_bins(dataset, rows, name, audit.ranges, audit.min_groups)
 
 
-def _of_dataset(dataset: Dataset, colours: pd.DataFrame, by: list[str], audit: ToneAudit) -> list[Findings]:
+def _describe(draft: Draft, dataset: Dataset, colours: pd.DataFrame, by: list[str], audit: ToneAudit) -> None:
     rows, classes = np.arange(len(dataset)), Bins("class", np.array(dataset.table["label"], str))
     recorded = [_bins(dataset, colours, rows, name, audit) for name in type_columns(dataset)[:1]]
-    findings = [recorded_tones(types, colours["group"].to_numpy(), classes.names) for types in recorded]
-    findings += [overall(colours), ({}, spread_over(colours, classes))]
-    for name in dict.fromkeys([*by, *(types.attribute for types in recorded)]):
-        if name != ITA:
-            findings.append(({}, spread_over(colours, _bins(dataset, colours, rows, name, audit))))
-    return findings + [agreement(colours, types, audit.min_groups) for types in recorded]
-
-
-def _notes(colours: pd.DataFrame, outcomes: Outcomes | None, audit: ToneAudit) -> list[str]:
+    for types in recorded:
+        draft.add(*recorded_tones(types, colours["group"].to_numpy(), classes.names))
+    draft.add(*overall(colours))
+    names = [name for name in dict.fromkeys([*by, *(types.attribute for types in recorded)]) if name != ITA]
+    for bins in (classes, *(_bins(dataset, colours, rows, name, audit) for name in names)):
+        draft.exhibits += spread_over(colours, bins)
+    for types in recorded:
+        draft.add(*agreement(colours, types, audit.min_groups))
     toneless = int((colours["tone"] == "").sum())
-    notes = [
+    draft.notes += [
         f"Healthy skin is what lies outside the lesion, found by {methods_used(colours)}. "
         f"No estimated tone, since the skin cannot be measured: {counted(toneless, 'image')}.",
         "ITA is in true CIELAB. It follows the lighting and the camera as well as the skin, so an estimated "
         "tone is not a skin type. Under a dermatoscope it says almost nothing of the skin.",
     ]
-    if outcomes:
-        notes.append(reading_note(outcomes, audit.min_groups))
-    return notes
 
 
 def audit_skin_tone(
@@ -104,11 +94,11 @@ def audit_skin_tone(
         from metaderm.audits.subject import open_subject  # it imports torch
 
         subject = open_subject(model, dataset, data, options, learner, backbone, device, draft)
+        loaded = subject.dataset
     elif dataset is None or learner or backbone:
         raise MetadermError("Give --dataset, or a run as --model. --learner and --backbone need --model.")
     else:
-        draft.open(dataset, data, options)
-    loaded = draft.dataset
+        loaded = draft.open(dataset, data, options)
     asked = list(dict.fromkeys(attribute_named(loaded, name) for name in comma_list(by or "")))
     outliner = outliner_for(segmenter, device)
     outcomes = outcomes_from(loaded, subject.predictions) if subject else None
@@ -117,28 +107,20 @@ def audit_skin_tone(
     colours = colours.join(loaded.table[["image", "group"]])
     if segmenter and (colours["method"] == MASKS).all():
         note("Every image has a mask, so the segmenter is not used. To use it, add --set masks=false.")
-    findings = _of_dataset(loaded, colours, [] if outcomes else asked, audit)
+    _describe(draft, loaded, colours, [] if outcomes else asked, audit)
     if outcomes:
         for name in asked or [*type_columns(loaded)[:1], ITA]:
             bins = _bins(loaded, colours, outcomes.rows, name, audit)
-            findings.append(break_down(outcomes, bins, audit.min_groups))
+            draft.add(*break_down(outcomes, bins, audit.min_groups))
+        draft.notes.append(reading_note(outcomes, audit.min_groups))
 
-    exhibits = [exhibit for _, shown in findings for exhibit in shown]
-    named = {"learner": learner and Path(learner).name, "backbone": backbone and Path(backbone).name}
-    named |= {"by": ",".join(asked) or None, "segmenter": segmenter and "SEGMENTER"}  # type: ignore[dict-item]
-    notes = _notes(colours, outcomes, audit)
     table = colours[COLUMNS]
     for name in type_columns(loaded)[:1]:
         table = table.assign(recorded_tone=column_types(loaded, name))
     write_table(table, draft.folder / TABLE, or_beside=True)
     # The tables stand for all the attributes and groups that went into them.
-    measured = colours["ita"].to_numpy(), notes, [exhibit.model_dump() for exhibit in exhibits]
-    return draft.save(
-        (REVISION, subject and subject.result.key, audit, loaded.caveats, *measured),
-        named,
-        title=f"Skin tone: {subject.title if subject else loaded.title}",
-        exhibits=exhibits,
-        notes=notes,
-        settings=shareable(audit),
-        values={name: value for values, _ in findings for name, value in values.items()},
-    )
+    measured = colours["ita"].to_numpy(), draft.notes, [exhibit.model_dump() for exhibit in draft.exhibits]
+    key = REVISION, subject and subject.result.key, audit, loaded.caveats, *measured
+    named = {**(subject.chosen_by if subject else {}), "by": ",".join(asked) or None}
+    title = f"Skin tone: {(subject or loaded).title}"
+    return draft.save(title, key, named | {"segmenter": segmenter and "SEGMENTER"})

@@ -11,7 +11,7 @@ from metaderm.audits.skin_tone.healthy_skin import REVISION, SIZE, Scene
 from metaderm.audits.skin_tone.ita import angle, tone_names
 from metaderm.data.dataset import Dataset
 from metaderm.data.images.pictures import READER_REVISION, Pictures
-from metaderm.progress import progress
+from metaderm.progress import in_batches
 from metaderm.store.cache import cache_path
 from metaderm.store.keys import content_key
 from metaderm.store.rows import cached_rows
@@ -20,7 +20,7 @@ from metaderm.text import counted
 MASKS, SEGMENTER, THRESHOLD = "the dataset's masks", "a trained segmenter", "a threshold without weights"
 BATCH = 32
 VERDICTS = ("", *DOUBTS)  # the cache holds places in this
-Lesions = Callable[[np.ndarray], np.ndarray]  # from places among some rows to bool [B, SIZE, SIZE]
+Lesions = Callable[[slice], np.ndarray]  # from places among some rows to bool [B, SIZE, SIZE]
 
 
 @dataclass(frozen=True)
@@ -58,22 +58,16 @@ def _measure(dataset: Dataset, rows: np.ndarray, outliner: Outliner) -> np.ndarr
 
     def judged(scene: Scene, lesion: np.ndarray) -> tuple[float, ...]:
         l_star, b_star, share = scene.measure(lesion)
-        return (
-            l_star,
-            b_star,
-            share,
-            VERDICTS.index(doubt(scene, lesion, l_star, b_star, outliner is BY_MASKS)),
-        )
+        verdict = doubt(scene, lesion, l_star, b_star, outliner is BY_MASKS)
+        return l_star, b_star, share, VERDICTS.index(verdict)
 
     def compute(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         pixels = dataset.pixels(SIZE, rows[missing])
         lesions = outliner.open(dataset, rows[missing]) if outliner.open else None
-        with progress("Measuring skin", len(missing), unit="image") as bar:
-            for places in np.split(np.arange(len(missing)), range(BATCH, len(missing), BATCH)):
-                scenes = [Scene.of(image) for image in pixels[places]]
-                found = lesions(places) if lesions else [scene.threshold_lesion() for scene in scenes]
-                yield missing[places], np.array(list(map(judged, scenes, found)))
-                bar.update(len(places))
+        for places in in_batches("Measuring skin", len(missing), BATCH):
+            scenes = [Scene.of(image) for image in pixels[places]]
+            found = lesions(places) if lesions else [scene.threshold_lesion() for scene in scenes]
+            yield missing[places], np.array(list(map(judged, scenes, found)))
 
     keys = dataset.hashes[rows]
     if outliner is BY_MASKS:
@@ -97,10 +91,8 @@ def skin_colours(
     verdicts = measured[:, 3].astype(int)
     unchecked = angle(measured[:, 0], measured[:, 1])
     measured[verdicts > 0, :2] = np.nan
-    methods = np.where(masked, MASKS, otherwise.name)
-    return colour_table(measured).assign(
-        method=methods, doubt=np.array(VERDICTS)[verdicts], measured_ita=unchecked
-    )
+    methods, doubts = np.where(masked, MASKS, otherwise.name), np.array(VERDICTS)[verdicts]
+    return colour_table(measured).assign(method=methods, doubt=doubts, measured_ita=unchecked)
 
 
 def methods_used(colours: pd.DataFrame) -> str:

@@ -1,5 +1,7 @@
 """How recorded and estimated tones are spread over a dataset, and how they agree."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -7,8 +9,9 @@ from metaderm.audits.attributes import TOO_FEW, Bins
 from metaderm.audits.rare_values import FEW_GROUPS, RARE
 from metaderm.audits.skin_tone.doubts import DOUBTS
 from metaderm.audits.skin_types import SCALE_NOTES, TONES, TYPES
-from metaderm.results.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table, Value
+from metaderm.results.exhibits import Cell, Chart, Exhibit, HeatMap, Series, Table
 from metaderm.scoring.bootstrap import bootstrapped
+from metaderm.scoring.value import Value
 from metaderm.text import folded
 
 MAX_PLOTTED = 40
@@ -18,8 +21,9 @@ TYPE_OF_TONE = dict(zip(TONES, (0, 1, 1, 2, 2, 3, 4, 5), strict=True))
 Findings = tuple[dict[str, Value], list[Exhibit]]
 
 
-def _degrees(value: Value) -> Value:
-    return value.model_copy(update={"unit": "number"})
+def _bars(title: str, tones: Sequence[str], shares: dict[str, Value]) -> Chart:
+    series = Series.of("all", {tone: shares[tone] for tone in tones})
+    return Chart(title=title, style="bars", x_label="tone", y_label="images", series=[series])
 
 
 def recorded_tones(types: Bins, groups: np.ndarray, labels: np.ndarray) -> Findings:
@@ -32,12 +36,10 @@ def recorded_tones(types: Bins, groups: np.ndarray, labels: np.ndarray) -> Findi
 
     found, title = bootstrapped(shares, groups[known]), f"Tones recorded in {types.attribute}"
     notes = [SCALE_NOTES[name]] if (name := folded(types.attribute)) in SCALE_NOTES else []
-    table = Table(title=title, columns=["tone", "images", "groups", "share (%)"], rows=[], notes=notes)
+    table = Table(title=title, columns=["tone", "images", "groups", "share (%)"], notes=notes)
     for tone in order + [""] * (not known.all()):
         members = groups[types.names == tone]
         table.rows.append([tone or "not recorded", len(members), len(set(members)), found.get(tone)])
-    y, low, high = ([getattr(found[tone], end) for tone in order] for end in ("value", "low", "high"))
-    bars = Series(name="all", x=order, y=y, low=low, high=high)
     counts = pd.crosstab(labels, types.names).reindex(columns=[*order, ""], fill_value=0)
     sizes = pd.Series(groups).groupby(labels).nunique().to_dict()  # a tiny class would show one person's tone
     by_class = Table(
@@ -48,9 +50,7 @@ def recorded_tones(types: Bins, groups: np.ndarray, labels: np.ndarray) -> Findi
             for label, row in counts.iterrows()
         ],
     )
-    chart = Chart(
-        title=". ".join([title, *notes]), style="bars", x_label="tone", y_label="images", series=[bars]
-    )
+    chart = _bars(". ".join([title, *notes]), order, found)
     return {f"recorded_share/{tone}": share for tone, share in found.items()}, [table, chart, by_class]
 
 
@@ -64,7 +64,7 @@ def overall(colours: pd.DataFrame) -> Findings:
         return dict(zip(TONES, shares, strict=True)) | {"median": float(np.median(ita[rows]))}
 
     found = bootstrapped(statistics, toned["group"].to_numpy()) if len(toned) else {}
-    table = Table(title="Estimated tones", columns=["tone", "images", "groups", "share (%)"], rows=[])
+    table = Table(title="Estimated tones", columns=["tone", "images", "groups", "share (%)"])
     for tone in TONES:
         members = colours["group"][colours["tone"] == tone]
         table.rows.append([tone, len(members), members.nunique(), found[tone] if len(members) else None])
@@ -74,37 +74,27 @@ def overall(colours: pd.DataFrame) -> Findings:
     toneless = {"without_tone": Value(value=1 - len(toned) / len(colours))}
     if not found:
         return toneless, [table]
-    y, low, high = ([getattr(found[tone], end) for tone in TONES] for end in ("value", "low", "high"))
-    bars = Series(name="all", x=list(TONES), y=y, low=low, high=high)
     steps = np.floor(ita / HISTOGRAM_STEP).astype(int)
     shares = np.bincount(steps - steps.min()) / len(ita)
     middles = (steps.min() + np.arange(len(shares)) + 0.5) * HISTOGRAM_STEP
     curve = Series(name="all", x=middles.tolist(), y=shares.round(5).tolist())
-    values = {f"share/{tone}": found[tone] for tone in TONES} | {"median_ita": _degrees(found["median"])}
-    return values | toneless, [
-        table,
-        Chart(title="Skin tones by ITA", style="bars", x_label="tone", y_label="images", series=[bars]),
-        Chart(
-            title=f"ITA, in steps of {HISTOGRAM_STEP} degrees",
-            style="lines",
-            x_label="ITA (degrees)",
-            y_label="images",
-            series=[curve],
-        ),
-    ]
+    values = {f"share/{tone}": found[tone] for tone in TONES} | {"median_ita": found["median"].as_number()}
+    title = f"ITA, in steps of {HISTOGRAM_STEP} degrees"
+    histogram = Chart(title=title, style="lines", x_label="ITA (degrees)", y_label="images", series=[curve])
+    return values | toneless, [table, _bars("Skin tones by ITA", TONES, found), histogram]
 
 
 def spread_over(colours: pd.DataFrame, bins: Bins) -> list[Exhibit]:
     """The tones within each class, or each bin of an attribute."""
     columns = [bins.title, "median ITA", *TONES, "none"]
-    table, quartiles = Table(title=f"Images of each tone, by {bins.title}", columns=columns, rows=[]), {}
+    table, quartiles = Table(title=f"Images of each tone, by {bins.title}", columns=columns), {}
     parts = dict(iter(colours.groupby(bins.names)))
     for name in bins.order:
-        own, median = parts[name], None
-        if own["ita"].notna().any():
-            quartiles[name] = own["ita"].quantile([0.5, 0.25, 0.75]).round(2).tolist()
+        images, median = parts[name], None
+        if images["ita"].notna().any():
+            quartiles[name] = images["ita"].quantile([0.5, 0.25, 0.75]).round(2).tolist()
             median = Value(value=quartiles[name][0], unit="number")
-        counts: list[Cell] = [int((own["tone"] == tone).sum()) for tone in (*TONES, "")]
+        counts: list[Cell] = [int((images["tone"] == tone).sum()) for tone in (*TONES, "")]
         table.rows.append([name, median, *counts])
     if not quartiles:
         return [table]
@@ -129,11 +119,11 @@ def agreement(colours: pd.DataFrame, types: Bins, min_groups: int) -> Findings:
     if not set(types.order) <= {*TYPES, RARE}:
         return {}, []
     both = np.isin(types.names, TYPES) & (colours["tone"] != "").to_numpy()
-    own, recorded = colours[both], pd.Index(TYPES).get_indexer(types.names[both])
+    images, recorded = colours[both], pd.Index(TYPES).get_indexer(types.names[both])
     title = f"Estimated tones against {types.attribute}"
-    if own["group"].nunique() < min_groups:
-        return {}, [Table(title=title, columns=["images", "agreement"], rows=[[len(own), TOO_FEW]])]
-    estimated, darkness = own["tone"].map(TYPE_OF_TONE).to_numpy(int), -own["ita"].to_numpy()
+    if images["group"].nunique() < min_groups:
+        return {}, [Table(title=title, columns=["images", "agreement"], rows=[[len(images), TOO_FEW]])]
+    estimated, darkness = images["tone"].map(TYPE_OF_TONE).to_numpy(int), -images["ita"].to_numpy()
 
     def statistics(rows: np.ndarray) -> dict[str, float]:
         apart, sizes = np.abs(estimated - recorded)[rows], np.bincount(recorded[rows], minlength=len(TYPES))
@@ -147,11 +137,11 @@ def agreement(colours: pd.DataFrame, types: Bins, min_groups: int) -> Findings:
             "spearman": correlation,
         }
 
-    values = bootstrapped(statistics, own["group"].to_numpy())
+    values = bootstrapped(statistics, images["group"].to_numpy())
     if "spearman" in values:
-        values["spearman"] = values["spearman"].model_copy(update={"unit": "number", "digits": 2})
+        values["spearman"] = values["spearman"].as_number(2)
     table = Table(
-        title=f"{title}, on {len(own):,} images",
+        title=f"{title}, on {len(images):,} images",
         columns=["", "ITA", "one type for all"],
         rows=[
             ["same type (%)", values["same_type"], values["constant_same_type"]],
@@ -159,9 +149,8 @@ def agreement(colours: pd.DataFrame, types: Bins, min_groups: int) -> Findings:
             ["Spearman's correlation with darker ITA", values.get("spearman"), None],
         ],
     )
-    counts = pd.crosstab(recorded, estimated, normalize="index").reindex(
-        columns=range(len(TYPES)), fill_value=0
-    )
+    counts = pd.crosstab(recorded, estimated, normalize="index")
+    counts = counts.reindex(columns=range(len(TYPES)), fill_value=0)
     heat = HeatMap(
         title=f"{title}, in percent of each recorded type",
         row_label="recorded type",

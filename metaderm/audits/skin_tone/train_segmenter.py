@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from metaderm.audits.skin_tone.colour import mask_hashes
-from metaderm.audits.skin_tone.healthy_skin import REVISION
+from metaderm.audits.skin_tone.healthy_skin import REVISION, SIZE
 from metaderm.audits.skin_tone.segmenter_scores import score_segmenter
 from metaderm.compute import local_compute, seeded
 from metaderm.config.bounds import Joining
@@ -76,7 +76,8 @@ def train_segmenter(
         options: Fields of `DataOptions`.
     """
     draft = Draft("train segmenter", out, settings, seed)
-    loaded, _ = draft.open(dataset, data, options), draft.choose_preset(preset)
+    loaded = draft.open(dataset, data, options)
+    draft.choose_preset(preset)
     recipe, compute = draft.configured(SegmenterTraining()), local_compute(device)
     rows, held, groups = split_rows(loaded, split, recipe.duplicates)
 
@@ -86,30 +87,22 @@ def train_segmenter(
         note(f"Training a segmenter on {len(rows):,} images")
         pool = pool_of(np.arange(len(rows)), np.zeros(len(rows), int), groups[rows], 1)
         pixels, masks = loaded.pixels(recipe.size, rows), loaded.masks(recipe.size, rows)
-        train(
-            network, recipe, MaskedSet(pixels, pool, compute.device, masks=masks), seed, compute, checkpoint
-        )
+        masked = MaskedSet(pixels, pool, compute.device, masks=masks)
+        train(network, recipe, masked, seed, compute, checkpoint)
         return network.state_dict(), {"kind": KIND, "settings": shareable(recipe)}
 
     seen = loaded.hashes[rows].tolist(), mask_hashes(loaded, rows).tolist(), groups[rows]
     key = content_key(KIND, recipe.revision, shareable(recipe), seen, seed, compute.kind, compute.precision)
     segmenter = Segmenter(trained_once(model_path(draft.folder, key), fit), compute)
-    values, exhibits, notes = score_segmenter(segmenter, loaded, held, groups[held])
-    if unmasked := int((~loaded.has_mask).sum()):
-        notes.append(f"Left out for lack of a mask: {counted(unmasked, 'image')}.")
-    tested = loaded.hashes[held].tolist(), mask_hashes(loaded, held).tolist(), groups[held]
-    return draft.save(
-        (key, tested, REVISION, loaded.caveats),
-        {"split": split},
-        title=f"Lesion segmenter on {loaded.title}, U-Net on {recipe.encoder}",
-        exhibits=exhibits,
-        notes=[
-            f"On the {split} part: {len(held):,} images in {len(set(groups[held])):,} groups. None is "
-            f"among the groups of the {len(rows):,} training images. 95% intervals resample groups.",
-            *notes,
-        ],
-        settings=shareable(recipe),
-        device=compute.kind,
-        models=(key,),
-        values=values,
+    draft.add(
+        *score_segmenter(segmenter, loaded, held, groups[held]),
+        f"On the {split} part: {len(held):,} images in {len(set(groups[held])):,} groups. None is "
+        f"among the groups of the {len(rows):,} training images. 95% intervals resample groups.",
+        f"Masks are compared at {SIZE} px. An ITA error needs a tone from both masks, and is in true CIELAB.",
     )
+    if unmasked := int((~loaded.has_mask).sum()):
+        draft.notes.append(f"Left out for lack of a mask: {counted(unmasked, 'image')}.")
+    title = f"Lesion segmenter on {loaded.title}, U-Net on {recipe.encoder}"
+    tested = loaded.hashes[held].tolist(), mask_hashes(loaded, held).tolist(), groups[held]
+    study_key = key, tested, REVISION, loaded.caveats
+    return draft.save(title, study_key, {"split": split}, device=compute.kind, models=(key,))

@@ -1,4 +1,4 @@
-"""Label columns as the tasks of the gated network."""
+"""The label columns that the gated network learns, which `--tasks` names."""
 
 import re
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ from metaderm.models.checklist.seven_point import CRITERIA
 from metaderm.models.taxonomy.tree import taxonomy_for
 from metaderm.text import comma_list, folded, some
 
-MAX_TASKS, MAX_CLASSES = 32, 200
+MAX_COLUMNS, MAX_CLASSES = 32, 200
 DEMO_TRAITS = ("stripes", "dots", "rim", "lobes", "blur")
-OTHER_TASKS = {"demo": DEMO_TRAITS, "isic2018": ("localization", "source")}
+USUAL_COLUMNS = {"demo": DEMO_TRAITS, "isic2018": ("localization", "source")}
 _MELANOMA = re.compile(r"^mel$|(?<!non )(?<!not )(?<!no )\bmelanomas?\b")
 
 
@@ -40,8 +40,8 @@ class LabelColumn:
         return np.asarray(pd.Index(self.classes).get_indexer(found))[codes]
 
 
-def has_criteria(tasks: Sequence[LabelColumn]) -> bool:
-    return {task.name for task in tasks if task.role == "criterion"} == CRITERIA.keys()
+def has_criteria(columns: Sequence[LabelColumn]) -> bool:
+    return {column.name for column in columns if column.role == "criterion"} == CRITERIA.keys()
 
 
 def choose_columns(
@@ -49,38 +49,37 @@ def choose_columns(
 ) -> list[LabelColumn]:
     """`missing` and `melanoma` list values with `|`. With no names, the diagnosis and the usual others."""
     diagnosis = "label" if "diagnosis" in dataset.table else "diagnosis"
-    columns = [*dataset.attributes, *DEMO_TRAITS * (dataset.name == "demo")]
+    present = [*dataset.attributes, *DEMO_TRAITS * (dataset.name == "demo")]
     if names is None:
-        usual = CRITERIA if CRITERIA.keys() <= set(columns) else OTHER_TASKS.get(dataset.name, ())
-        names = [diagnosis, *(name for name in usual if name in columns)]
-    offered = pd.DataFrame(columns=list(dict.fromkeys([diagnosis, "label", *columns])))
+        usual = CRITERIA if CRITERIA.keys() <= set(present) else USUAL_COLUMNS.get(dataset.name, ())
+        names = [diagnosis, *(name for name in usual if name in present)]
+    offered = pd.DataFrame(columns=list(dict.fromkeys([diagnosis, "label", *present])))
     chosen = [find_column(offered, name) for name in comma_list(names)]
     chosen = [diagnosis if name == "label" else name for name in chosen]
-    if not 1 <= len(chosen) <= MAX_TASKS:
-        raise MetadermError(f"--tasks takes 1 to {MAX_TASKS} columns, not {len(chosen)}.")
+    if not 1 <= len(chosen) <= MAX_COLUMNS:
+        raise MetadermError(f"--tasks takes 1 to {MAX_COLUMNS} columns, not {len(chosen)}.")
     if repeated := sorted({name for name in chosen if chosen.count(name) > 1}):
         raise MetadermError(f"--tasks repeats {some(repeated)}.")
     blanks = {"", *map(folded, missing.split("|"))}
-    tasks = [
-        _diagnosis(dataset, name, melanoma)
-        if name == diagnosis
-        else _attribute(dataset, name, blanks)
-        if name in dataset.table
-        else _demo_trait(name)
-        for name in chosen
-    ]
-    for task in tasks:
-        if not 2 <= len(task.classes) <= MAX_CLASSES:
+
+    def read(name: str) -> LabelColumn:
+        if name == diagnosis:
+            return _diagnosis(dataset, name, melanoma)
+        return _attribute(dataset, name, blanks) if name in dataset.table else _demo_trait(name)
+
+    columns = [read(name) for name in chosen]
+    for column in columns:
+        if not 2 <= len(column.classes) <= MAX_CLASSES:
             raise MetadermError(
-                f"A task needs 2 to {MAX_CLASSES} classes, and {task.name!r} has {len(task.classes):,}. "
+                f"A task needs 2 to {MAX_CLASSES} classes, and {column.name!r} has {len(column.classes):,}. "
                 "Choose other --tasks."
             )
-    return tasks
+    return columns
 
 
-def as_binary(tasks: Sequence[LabelColumn]) -> list[LabelColumn]:
-    """The same tasks, with the diagnosis as melanoma against the rest."""
-    if not (diagnosis := next((task for task in tasks if task.role == "diagnosis"), None)):
+def as_binary(columns: Sequence[LabelColumn]) -> list[LabelColumn]:
+    """The same columns, with the diagnosis as melanoma against the rest."""
+    if not (diagnosis := next((column for column in columns if column.role == "diagnosis"), None)):
         raise MetadermError("--variant binary needs the diagnosis among --tasks.")
     if not 0 < len(diagnosis.melanoma) < len(diagnosis.classes):
         raise MetadermError(
@@ -90,7 +89,7 @@ def as_binary(tasks: Sequence[LabelColumn]) -> list[LabelColumn]:
     classes = ["not melanoma", "melanoma"]
     class_of = {value: classes[name in diagnosis.melanoma] for value, name in diagnosis.class_of.items()}
     binary = replace(diagnosis, classes=classes, class_of=class_of, melanoma=["melanoma"])
-    return [binary if task is diagnosis else task for task in tasks]
+    return [binary if column is diagnosis else column for column in columns]
 
 
 def _diagnosis(dataset: Dataset, name: str, melanoma: str) -> LabelColumn:
@@ -115,15 +114,14 @@ def _attribute(dataset: Dataset, name: str, blanks: set[str]) -> LabelColumn:
     cells = dataset.table[name]
     spelled = {folded(value): value for value in sorted(set(cells), reverse=True)}
     spelled = {key: value for key, value in spelled.items() if key not in blanks}
-    known = (
-        {folded(value): label for value, label in CRITERIA[name].values.items()} if name in CRITERIA else {}
-    )
+    values = CRITERIA[name].values if name in CRITERIA else {}
+    known = {folded(value): label for value, label in values.items()}
     # Outside a checklist, a column such as `pigmentation` may mean something else.
     if not (known and (known.keys() & spelled or CRITERIA.keys() <= set(dataset.attributes))):
         return LabelColumn(name, name, sorted(spelled.values()), spelled)
     for value in sorted(spelled[key] for key in spelled.keys() - known.keys()):
         image = dataset.table["image"][cells == value].iloc[0]
-        error = unknown(f"{name} value", value, CRITERIA[name].values)
+        error = unknown(f"{name} value", value, values)
         raise MetadermError(f"{dataset.name}, image {image}: {error} A missing label is an empty cell.")
     known = {key: label for key, label in known.items() if key not in blanks}
     return LabelColumn(name, name, list(CRITERIA[name].classes), known, "criterion")

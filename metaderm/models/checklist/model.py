@@ -1,4 +1,4 @@
-"""The checklist classifier: a gated network with its tasks. To the audits it is its first task."""
+"""The checklist classifier: a gated network with its label columns. The audits see the first."""
 
 from pathlib import Path
 from typing import Self
@@ -33,16 +33,15 @@ class ChecklistInfo(WholeInfo):
 
 
 class ChecklistModel(WholeModel):
-    """An embedding holds every task's pooled features."""
+    """An embedding holds every column's pooled features."""
 
     info: ChecklistInfo
 
     def __init__(self, info: ChecklistInfo) -> None:
         recipe, counts = configure(ChecklistTraining(), info.settings), [len(c.classes) for c in info.columns]
+        sharing = info.variant != "gates-off"
         with seeded(info.seed):
-            network = gated_network(
-                counts, recipe.size, info.variant != "gates-off", recipe.width, recipe.dropout
-            )
+            network = gated_network(counts, recipe.size, sharing, recipe.width, recipe.dropout)
         super().__init__(network.encoder, network.classifier, info)
         self.recipe, self.columns, self.class_counts = recipe, info.columns, counts
 
@@ -91,13 +90,11 @@ class ChecklistModel(WholeModel):
                 raise MetadermError(
                     f"No training image has a label for {column.name!r}. Choose other --tasks."
                 )
-        pixels = dataset.pixels(self.size, rows)
-        # The first block has two filters a task, which images that are not centred could both switch off.
+        pixels, device = dataset.pixels(self.size, rows), compute.device
+        # The first block has two filters a column, which images that are not centred could both switch off.
         sample = as_images(pixels[np.arange(0, len(rows), 1 + len(rows) // STATISTICS_IMAGES)])
         self.gated.mean[:, 0, 0] = sample.mean((0, 2, 3))
         self.gated.deviation[:, 0, 0] = sample.std((0, 2, 3)).clamp(min=0.02)
         pool = label_pool(targets, self.class_counts, group_numbers(dataset)[rows])
-        data = TrainingSet(
-            compute.hold(pixels), pool, compute.device, torch.as_tensor(targets).to(compute.device)
-        )
+        data = TrainingSet(compute.hold(pixels), pool, device, torch.as_tensor(targets).to(device))
         train(Network(self.encoder, self.classifier), self.recipe, data, self.info.seed, compute, checkpoint)

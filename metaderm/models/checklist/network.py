@@ -1,6 +1,6 @@
 """The gated multi-task network of Coppola, Lee and Guan (CVPR Workshops 2020).
 
-Each of T tasks has a column of blocks. The columns lie side by side in one tensor, [B, T * C, H, W].
+Each of T label columns has a column of blocks. These lie side by side in one tensor, [B, T * C, H, W].
 """
 
 import math
@@ -22,19 +22,20 @@ CPU_SLICE_PIXELS = 1 << 20  # of images at a time between normalisations: larger
 
 
 class GatedReading(nn.Module):
-    """Each task's 1x1 convolution of all tasks' normalised features, with a gate on each channel."""
+    """Each column's 1x1 convolution of all columns' normalised features, with a gate on each channel."""
 
     diagonal: Tensor
 
-    def __init__(self, tasks: int, channels: int, outputs: int, sharing: bool) -> None:
+    def __init__(self, columns: int, channels: int, outputs: int, sharing: bool) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm2d(tasks * channels)
-        self.conv = nn.Conv2d(tasks * channels, tasks * outputs, 1)
-        self.gate = nn.Parameter(torch.zeros(tasks, tasks, channels)) if sharing else None
-        self.register_buffer("diagonal", torch.eye(tasks)[..., None].repeat(1, 1, channels), persistent=False)
+        self.norm = nn.BatchNorm2d(columns * channels)
+        self.conv = nn.Conv2d(columns * channels, columns * outputs, 1)
+        self.gate = nn.Parameter(torch.zeros(columns, columns, channels)) if sharing else None
+        diagonal = torch.eye(columns)[..., None].repeat(1, 1, channels)
+        self.register_buffer("diagonal", diagonal, persistent=False)
 
     def gates(self) -> Tensor:
-        """[reader, source, channel]. A task's own are 1."""
+        """[reader, source, channel]. A column's own are 1."""
         if self.gate is None:
             return self.diagonal
         return self.diagonal + (1 - self.diagonal) * torch.sigmoid(GATE_SLOPE * self.gate)
@@ -48,22 +49,20 @@ class GatedReading(nn.Module):
 
 
 class GatedColumns(nn.Module):
-    """From images [B, 3, H, W] in 0..1 to maps. The last has every task's features, [B, T * 64, h, w]."""
+    """From images [B, 3, H, W] in 0..1 to maps. The last has every column's features, [B, T * 64, h, w]."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, tasks: int, sharing: bool = True, width: int = 1) -> None:
+    def __init__(self, columns: int, sharing: bool = True, width: int = 1) -> None:
         super().__init__()
-        filters, read = (
-            [width * count for count in FILTERS],
-            [*(width * count for count in READ[:-1]), READ[-1]],
-        )
-        self.convs = nn.ModuleList([nn.Conv2d(3, tasks * filters[0], 5, stride=2, padding=2)])
+        filters = [width * count for count in FILTERS]
+        read = [*(width * count for count in READ[:-1]), READ[-1]]
+        self.convs = nn.ModuleList([nn.Conv2d(3, columns * filters[0], 5, stride=2, padding=2)])
         for inputs, outputs in zip(read, filters[1:], strict=False):
-            self.convs.append(nn.Conv2d(tasks * inputs, tasks * outputs, 3, padding=1, groups=tasks))
+            self.convs.append(nn.Conv2d(columns * inputs, columns * outputs, 3, padding=1, groups=columns))
         self.readings = nn.ModuleList(
-            GatedReading(tasks, *sizes, sharing) for sizes in zip(filters, read, strict=True)
+            GatedReading(columns, *sizes, sharing) for sizes in zip(filters, read, strict=True)
         )
         self.register_buffer("mean", torch.full((3, 1, 1), 0.5))
         self.register_buffer("deviation", torch.full((3, 1, 1), 0.25))
@@ -92,28 +91,28 @@ class GatedColumns(nn.Module):
         return torch.stack([reading.gates().detach().mean(2) for reading in readings])
 
 
-class TaskLinear(nn.Module):
-    """A dense layer for each task: [B, T, inputs] to [B, T, outputs]."""
+class ColumnLinear(nn.Module):
+    """A dense layer for each column: [B, T, inputs] to [B, T, outputs]."""
 
-    def __init__(self, tasks: int, inputs: int, outputs: int) -> None:
+    def __init__(self, columns: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(tasks, inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs))
-        self.bias = nn.Parameter(torch.zeros(tasks, outputs))
+        self.weight = nn.Parameter(torch.empty(columns, inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs))
+        self.bias = nn.Parameter(torch.zeros(columns, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.einsum("bti,tio->bto", features, self.weight) + self.bias
 
 
-class TaskClassifiers(nn.Module):
-    """From [B, T * 64] to logits [B, T, most classes], which are -inf past a task's own classes."""
+class ColumnClassifiers(nn.Module):
+    """From [B, T * 64] to logits [B, T, most classes], which are -inf past a column's own classes."""
 
     padding: Tensor
 
     def __init__(self, classes: Sequence[int], dropout: float = 0.3) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.dense = TaskLinear(len(classes), READ[-1], DENSE)
-        self.logits = TaskLinear(len(classes), DENSE, max(classes))
+        self.dense = ColumnLinear(len(classes), READ[-1], DENSE)
+        self.logits = ColumnLinear(len(classes), DENSE, max(classes))
         padding = torch.arange(max(classes)) >= torch.tensor(classes)[:, None]
         self.register_buffer("padding", padding, persistent=False)
 
@@ -125,8 +124,7 @@ class TaskClassifiers(nn.Module):
 def gated_network(
     classes: Sequence[int], size: int, sharing: bool = True, width: int = 1, dropout: float = 0.3
 ) -> Network:
-    """For tasks with these numbers of classes."""
-    encoder = Encoder(
-        Backbone(size=size), GatedColumns(len(classes), sharing, width), f"gated columns at {size} px"
-    )
-    return Network(encoder, TaskClassifiers(classes, dropout))
+    """For label columns with these numbers of classes."""
+    columns = GatedColumns(len(classes), sharing, width)
+    encoder = Encoder(Backbone(size=size), columns, f"gated columns at {size} px")
+    return Network(encoder, ColumnClassifiers(classes, dropout))

@@ -1,4 +1,4 @@
-"""How the gated network is trained: batches that hold every label of every task, and a focal loss."""
+"""How the gated network is trained: batches that hold every label of every column, and a focal loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,16 +19,16 @@ VARIANTS = ("standard", "binary", "gates-off")
 
 
 def label_pool(targets: np.ndarray, classes: Sequence[int], groups: np.ndarray) -> Pool:
-    """A pool whose classes are all tasks' labels in turn. `targets` is [N, T], with -1 where missing."""
-    rows, tasks = np.nonzero(targets >= 0)
+    """A pool whose classes are all columns' labels in turn. `targets` is [N, T], with -1 where missing."""
+    rows, columns = np.nonzero(targets >= 0)
     firsts = np.cumsum(classes) - classes
-    return pool_of(rows, firsts[tasks] + targets[rows, tasks], groups[rows], sum(classes))
+    return pool_of(rows, firsts[columns] + targets[rows, columns], groups[rows], sum(classes))
 
 
 def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
-    """The sum over tasks of the mean over labelled images. Logits are [B, T, C], and targets [B, T] or -1.
+    """The sum over columns of the mean over labelled images. Logits are [B, T, C], and targets [B, T] or -1.
 
-    An image weighs the count of its task's commonest label in the batch over the count of its own.
+    An image weighs the count of its column's commonest label in the batch over the count of its own.
     """
     known, place = targets >= 0, targets.clamp(min=0)
     counts = (F.one_hot(place, logits.shape[2]) * known[..., None]).sum(0)

@@ -68,9 +68,8 @@ class TaxonomyTraining(Recipe):
     def decay(self, step: int) -> float:
         if self.schedule != "paper":
             return super().decay(step)
-        return float(DECAY_FACTOR) ** -(
-            step * (self.epochs or 3 * DECAY_EPOCHS) // self.steps // DECAY_EPOCHS
-        )
+        epoch = step * (self.epochs or 3 * DECAY_EPOCHS) // self.steps
+        return float(DECAY_FACTOR) ** -(epoch // DECAY_EPOCHS)
 
     def classifier(self, width: int, classes: int) -> nn.Module:
         hidden = [nn.Linear(width, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)] if self.hidden else []

@@ -17,16 +17,7 @@ PROVIDED = Path(__file__).with_name("taxonomies")
 # A dataset whose own table says under which node each label hangs.
 PARENT_ATTRIBUTES = {"fitzpatrick17k": "nine_partition_label"}
 MAX_DEPTH = 50
-ANSWERS = {
-    "yes": True,
-    "y": True,
-    "true": True,
-    "1": True,
-    "no": False,
-    "n": False,
-    "false": False,
-    "0": False,
-}
+YES, NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 
 
 @dataclass(frozen=True)
@@ -47,9 +38,8 @@ class Taxonomy:
         return self.path(node)[:depth][-1]
 
     def is_malignant(self, node: str) -> bool:
-        return next(
-            (self.malignant[above] for above in self.path(node)[::-1] if above in self.malignant), False
-        )
+        stated = [self.malignant[above] for above in self.path(node) if above in self.malignant]
+        return bool(stated) and stated[-1]
 
     def down_to(self, depth: int | None) -> Self:
         return replace(self, levels=self.levels[:depth])
@@ -96,10 +86,10 @@ def read_taxonomy(path: Path, encoding: str | None = None) -> Taxonomy:
             raise MetadermError(f"{path}, row {row}: " + (f"{node} is listed twice." if node else "no node."))
         if folded(parent) not in spelled:
             raise MetadermError(f"{path}, row {row}: the parent {parent} has no row of its own.")
-        if answer and answer.lower() not in ANSWERS:
+        if answer and answer.lower() not in YES + NO:
             raise MetadermError(f"{path}, row {row}: malignant must be yes, no or empty, not {answer!r}.")
         parents[spelled[folded(node)]] = spelled[folded(parent)]
-        malignant |= {node: ANSWERS[answer.lower()]} if answer else {}
+        malignant |= {node: answer.lower() in YES} if answer else {}
     if not parents:
         raise MetadermError(f"{path} lists no nodes.")
     depths = [_depth(path, parents, node) for node in parents]
@@ -130,9 +120,10 @@ def _level_names(path: Path, depths: list[int], names: list[str]) -> list[str]:
 
 def taxonomy_for(dataset: Dataset, path: Path | None = None) -> Taxonomy:
     """The file's taxonomy, else the dataset's own, else a flat one, spelled as the labels are."""
-    if path is None and not (PROVIDED / f"{dataset.name}.csv").exists():
+    file = path or PROVIDED / f"{dataset.name}.csv"
+    if path is None and not file.exists():
         return Taxonomy(dict.fromkeys(dataset.classes, ""), ["diagnosis"], {})
-    tree = read_taxonomy(path or PROVIDED / f"{dataset.name}.csv", dataset.encoding)
+    tree = read_taxonomy(file, dataset.encoding)
     nodes, parents = {folded(node): node for node in tree.parents}, dict(tree.parents)
     if path is None and (attribute := PARENT_ATTRIBUTES.get(dataset.name)) in dataset.attributes:
         for label, parent in dataset.table[["label", attribute]].drop_duplicates("label").to_numpy():
@@ -140,7 +131,7 @@ def taxonomy_for(dataset: Dataset, path: Path | None = None) -> Taxonomy:
                 nodes[folded(label)], parents[label] = label, nodes[folded(parent)]
     if lacking := [label for label in dataset.classes if folded(label) not in nodes]:
         raise MetadermError(
-            f"The taxonomy {path or PROVIDED / f'{dataset.name}.csv'} lacks {some(lacking, 20)}. "
+            f"The taxonomy {file} lacks {some(lacking, 20)}. "
             "Add a row for each to a copy, and pass that as --taxonomy."
         )
     label_of = {nodes[folded(label)]: label for label in dataset.classes}

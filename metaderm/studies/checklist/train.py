@@ -15,7 +15,6 @@ from metaderm.models.checklist.columns import as_binary, choose_columns, has_cri
 from metaderm.models.checklist.model import ChecklistInfo, ChecklistModel
 from metaderm.models.checklist.recipe import VARIANTS, ChecklistTraining
 from metaderm.progress import note
-from metaderm.results.exhibits import Exhibit, Value
 from metaderm.results.study import Study
 from metaderm.results.trial import rows_key
 from metaderm.store.keys import content_key
@@ -67,10 +66,8 @@ def train_checklist(
     recipe = draft.configured(ChecklistTraining())
     columns = choose_columns(loaded, tasks, recipe.missing, recipe.melanoma)
     columns = as_binary(columns) if variant == "binary" else columns
-    names, classes = [column.name for column in columns], tuple(columns[0].classes)
-    info = ChecklistInfo(
-        variant=variant, columns=columns, settings=flatten(recipe), seed=seed, classes=classes
-    )
+    names, classes, flat = [column.name for column in columns], tuple(columns[0].classes), flatten(recipe)
+    info = ChecklistInfo(variant=variant, columns=columns, settings=flat, seed=seed, classes=classes)
     _check_memory(design := ChecklistModel(info).to(compute.device))
     parts, targets = choose_parts(loaded, split, recipe.duplicates), design.column_targets(loaded)
     train, held = parts.train, parts.held_out
@@ -80,24 +77,18 @@ def train_checklist(
     key = content_key(method, loaded.name, rows_key(loaded, train), targets[train])
     model = trained_model(design, loaded, train, draft.folder, key, ", ".join(names))
     probabilities = model.column_probabilities(model.read_rows(loaded, held))
-    values, exhibits, notes = _findings(model, loaded, parts, probabilities)
+    draft.notes.append(f"Percent, with 95% intervals from resampling groups. {parts.account}")
+    _score(draft, model, loaded, parts, probabilities)
     study = draft.save(
+        f"Gated multi-task network on {loaded.title}, {variant}",
         (key, rows_key(loaded, held), targets[held], parts.groups[held], loaded.caveats),
-        {
-            "tasks": tasks and comma_text(names),
-            "variant": variant,
-            "split": None if split == "test" else split,
-        },
-        title=f"Gated multi-task network on {loaded.title}, {variant}",
-        exhibits=exhibits,
-        notes=[f"Percent, with 95% intervals from resampling groups. {parts.account}", *notes],
+        {"tasks": tasks and comma_text(names), "variant": variant, "split": split != "test" and split},
         settings=shareable(recipe) | {"tasks": names, "variant": variant, "split": split},
         device=compute.kind,
         models=(key, key),
-        values=values,
     )
     rows, first = held[labelled], probabilities[names[0]][labelled]
-    write_held_out(study, loaded, rows, np.zeros_like(rows), classes, targets[rows, 0], first)
+    write_held_out(study, model, loaded, rows, np.zeros_like(rows), first)
     return study
 
 
@@ -124,32 +115,30 @@ def _check_memory(design: ChecklistModel) -> None:
         )
 
 
-def _findings(
-    model: ChecklistModel, dataset: Dataset, parts: Parts, probabilities: dict[str, np.ndarray]
-) -> tuple[dict[str, Value], list[Exhibit], list[str]]:
-    tasks, targets, groups = model.columns, model.column_targets(dataset), parts.groups[parts.held_out]
+def _score(
+    draft: Draft, model: ChecklistModel, dataset: Dataset, parts: Parts, probabilities: dict[str, np.ndarray]
+) -> None:
+    columns, targets, groups = model.columns, model.column_targets(dataset), parts.groups[parts.held_out]
     true = dict(zip(probabilities, targets[parts.held_out].T, strict=True))
     predicted = {name: shares.argmax(1) for name, shares in probabilities.items()}
-    values, table = scores.column_scores(tasks, true, predicted, groups)
-    exhibits: list[Exhibit] = [table]
-    notes = []
+    draft.add(*scores.column_scores(columns, true, predicted, groups))
     lacking = dict(zip(true, (targets[parts.train] < 0).sum(0), strict=True))
     if masked := [f"{name} {count:,}" for name, count in lacking.items() if count]:
-        notes.append(f"Missing training labels, masked out of the loss: {', '.join(masked)}.")
-    diagnosis = next((task for task in tasks if task.role == "diagnosis"), None)
-    if diagnosis and has_criteria(tasks):
+        draft.notes.append(f"Missing training labels, masked out of the loss: {', '.join(masked)}.")
+    diagnosis = next((column for column in columns if column.role == "diagnosis"), None)
+    if diagnosis and has_criteria(columns):
         groups_as_published = len(diagnosis.classes) == (2 if model.info.variant == "binary" else 5)
         if dataset.name == "derm7pt" and groups_as_published:
-            exhibits.append(scores.beside_published(values, model.info.variant))
+            draft.exhibits.append(scores.beside_published(draft.values, model.info.variant))
         if diagnosis.melanoma:
-            by_rule, table = scores.rule_scores(diagnosis, true, predicted, groups)
-            values, exhibits = values | by_rule, [*exhibits, table]
+            draft.add(*scores.rule_scores(diagnosis, true, predicted, groups))
         else:
-            notes.append("The 7-point rule is not scored: no diagnosis is melanoma. See --set melanoma=A.")
-    if len(tasks) == 1:
-        notes.append("One task has nothing to share. Name more label columns with --tasks.")
+            draft.notes.append(
+                "The 7-point rule is not scored: no diagnosis is melanoma. See --set melanoma=A."
+            )
+    if len(columns) == 1:
+        draft.notes.append("One task has nothing to share. Name more label columns with --tasks.")
     elif model.info.variant == "gates-off":
-        notes.append("With the gates off, every sharing fraction between tasks is 0.")
+        draft.notes.append("With the gates off, every sharing fraction between tasks is 0.")
     else:
-        exhibits += scores.sharing_maps(tasks, model.gated.sharing_fractions().cpu().numpy())
-    return values, exhibits, notes
+        draft.exhibits += scores.sharing_maps(columns, model.gated.sharing_fractions().cpu().numpy())

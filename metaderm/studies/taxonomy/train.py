@@ -46,12 +46,9 @@ def _resolve(
             "A table of embeddings cannot classify new images. Choose a network as --backbone."
         )
     check_known(settings, flatten(named.backbone) | flatten(TaxonomyTraining()), "train taxonomy")
-    whole = (
-        {}
-        if named.backbone.frozen
-        else WHOLE_NETWORK | ({"lr": TUNING_RATE} if named.backbone.pretrained_on() else {})
-    )
-    return named, configure(TaxonomyTraining(), in_scope([whole, preset, settings], []))
+    whole = {} if named.backbone.frozen else WHOLE_NETWORK
+    tuning = {"lr": TUNING_RATE} if whole and named.backbone.pretrained_on() else {}
+    return named, configure(TaxonomyTraining(), in_scope([whole, tuning, preset, settings], []))
 
 
 def train_taxonomy(
@@ -92,10 +89,8 @@ def train_taxonomy(
     if head_only:
         loaded = loaded.take(make_folds(loaded, "test", 2)[0].train)
     tree, compute = taxonomy_for(loaded, file).down_to(recipe.levels), local_compute(device)
-    design, everything = (
-        TaxonomyModel.design(named, recipe, tree, loaded, seed).to(compute.device),
-        np.arange(len(loaded)),
-    )
+    design = TaxonomyModel.design(named, recipe, tree, loaded, seed).to(compute.device)
+    everything = np.arange(len(loaded))
     groups = components(loaded, recipe.duplicates)
     fold_of = deal_folds(loaded.table["label"].to_numpy(), groups, count, seed)
     if named.backbone.frozen:
@@ -113,33 +108,32 @@ def train_taxonomy(
         fine[held] = model.fine_probabilities(model.read_rows(loaded, held))
         keys.append(key)
     keys.insert(0, fitted(everything, "the final model")[0])
-    values, exhibits = score_taxonomy(design, fine, design.fine_targets(loaded), groups)
+    draft.add(
+        *score_taxonomy(design, fine, design.fine_targets(loaded), groups),
+        f"Percent, on held-out images of {count} folds, with 95% intervals from resampling groups. "
+        f"{len(loaded):,} images lie in {groups.max() + 1:,} groups, and no group is in two folds.",
+    )
+    draft.exhibits.append(_partition_table(design, loaded))
     shared, name = shareable(named.backbone) | shareable(recipe), named.backbone_id.name
     draft.settings = {setting: shared[setting] for setting in draft.settings}  # the backbone knows its paths
     study = draft.save(
+        f"Taxonomy classifier on {loaded.title}, {name}",
         (keys, loaded.caveats),
         {"taxonomy": file, "backbone": name, "folds": count, "head_only": head_only},
-        title=f"Taxonomy classifier on {loaded.title}, {name}",
-        exhibits=[*exhibits, _partition_table(design, loaded)],
-        notes=[
-            f"Percent, on held-out images of {count} folds, with 95% intervals from resampling groups. "
-            f"{len(loaded):,} images lie in {groups.max() + 1:,} groups, and no group is in two folds."
-        ],
         backbone=name,
         settings=shared,
         device=compute.kind,
         models=tuple(keys),
-        values=values,
     )
     deepest = fine @ design.members(len(tree.levels))[1]
-    write_held_out(study, loaded, everything, fold_of, design.classes, design.targets(loaded), deepest)
+    write_held_out(study, design, loaded, everything, fold_of, deepest)
     write_table(tree.table(), draft.folder / "taxonomies" / f"{study.name}.csv", or_beside=True)
     return study
 
 
 def _partition_table(design: TaxonomyModel, dataset: Dataset) -> Table:
     partition, sizes = design.info.partition, Counter(design.fine_targets(dataset).tolist())
-    table = Table(title="Training classes", columns=["class", "images", "labels that it joins"], rows=[])
+    table = Table(title="Training classes", columns=["class", "images", "labels that it joins"])
     for place, node in enumerate(design.fine):
         labels = sorted(label for label in partition if partition[label] == node)
         table.rows.append([node, sizes[place], some(labels, 10) if labels != [node] else ""])

@@ -19,13 +19,11 @@ from metaderm.audits.explain.explanation import Explaining, Explanation, Overlay
 from metaderm.audits.explain.lesion_share import measure_shares
 from metaderm.audits.explain.saliency import saliency
 from metaderm.audits.subject import Subject, WholeSubject
-from metaderm.config.settings import shareable
 from metaderm.data.dataset import Dataset
 from metaderm.episodes.protocols import class_numbers
 from metaderm.errors import MetadermError
 from metaderm.models.model import Model
 from metaderm.progress import progress
-from metaderm.results.exhibits import Table, Value
 from metaderm.studies.draft import Draft
 from metaderm.text import counted
 
@@ -72,15 +70,13 @@ def _colours(dataset: Dataset, unseen: Unseen, by: str, count: int) -> pd.Catego
 
 
 def _saliency(
-    dataset: Dataset, unseen: Unseen, of_class: str | None, chosen: Explaining, seed: int
-) -> tuple[list[Overlay], dict[str, Value], list[Table]]:
+    draft: Draft, dataset: Dataset, unseen: Unseen, of_class: str | None, chosen: Explaining, seed: int
+) -> list[Overlay]:
     model, size = unseen.model, unseen.model.size
     masked = unseen.rows[dataset.has_mask[unseen.rows]][: chosen.measured]
     rows = masked if len(masked) >= MIN_POINTS else masked[:0]
     drawn = (rows if len(rows) >= chosen.drawn else unseen.rows)[: chosen.drawn]
     check_count(len(rows), size, "Lower it with --set measured=N.")
-    values: dict[str, Value] = {}
-    tables = []
     with progress("Saliency", 2 * len(rows) + len(drawn), unit="image") as bar:
         explain = partial(saliency, windowed=chosen.windowed, done=bar.update)
         shown = explain(model, dataset.pixels(size, drawn)[:], chosen_class(model, of_class, len(drawn)))
@@ -88,8 +84,12 @@ def _saliency(
             pixels, masks = dataset.pixels(size, rows)[:], dataset.masks(size, rows)[:] > 0
             classes = chosen_class(model, of_class, len(rows))
             values, table = measure_shares(model, pixels, masks, classes, chosen.blob_width, seed, explain)
-            tables.append(table)
-    overlays = [
+            draft.add(values, [table])
+        elif chosen.measured:
+            draft.notes.append(
+                f"Fewer than {MIN_POINTS} sampled images have a lesion mask, so saliency is not measured."
+            )
+    return [
         Overlay(
             dataset.table["image"].iloc[row],
             dataset.pictures.origins[row],
@@ -101,7 +101,6 @@ def _saliency(
         )
         for place, row in enumerate(drawn)
     ]
-    return overlays, values, tables
 
 
 def explain_dataset(
@@ -116,28 +115,15 @@ def explain_dataset(
             f"needs {MIN_POINTS}. Name images to explain instead."
         )
     colourings = {name: _colours(dataset, unseen, name, chosen.points) for name in by}
-    overlays, values, tables = _saliency(dataset, unseen, of_class, chosen, seed)
+    explained = of_class or "the predicted class"
+    draft.notes += [unseen.note, f"Classes take turns in the sample. The maps explain {explained}."]
+    overlays = _saliency(draft, dataset, unseen, of_class, chosen, seed)
     features = unseen.model.read_rows(dataset, unseen.rows[: chosen.points])
     embeddings = unseen.model.space(features["embeddings"]).cpu().numpy()
     points = layout(embeddings, chosen.perplexity, seed)
     charts = {name: map_chart(points, colourings[name], name, dataset.title) for name in colourings}
-    notes = [
-        unseen.note,
-        f"Classes take turns in the sample. The maps explain {of_class or 'the predicted class'}.",
-    ]
-    if chosen.measured and not tables:
-        notes.append(
-            f"Fewer than {MIN_POINTS} sampled images have a lesion mask, so saliency is not measured."
-        )
+    draft.exhibits += [neighbour_table(embeddings, colourings), *charts.values()]
     sample, device = dataset.hashes[unseen.rows], subject.compute.kind
-    study = draft.save(
-        (subject.result.key, sample, by, of_class, chosen, chosen.revision, seed, device),
-        named,
-        title=f"Explanations of {subject.title}",
-        exhibits=[*tables, neighbour_table(embeddings, colourings), *charts.values()],
-        notes=notes,
-        settings=shareable(chosen),
-        device=device,
-        values=values,
-    )
+    key = subject.result.key, sample, by, of_class, chosen, chosen.revision, seed, device
+    study = draft.save(f"Explanations of {subject.title}", key, named, device=device)
     return Explanation(study.name, overlays, charts, study)
