@@ -87,13 +87,21 @@ def adapt(
     start_classifier: Callable[[Tensor], None] | None = None,
     added_loss: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Update `state` in place on inputs [E, S, ...] with labels [S]. Batch norm follows the network's mode.
+    """Take gradient steps on each episode's support set.
 
-    Batches are consecutive images, so the classes should alternate. `moments` [P + 1] is Adam's state from
-    earlier tasks: the squared gradients' running mean, then that mean's total weight.
-    `start_classifier` may set the classifier from the first batch's embeddings. `added_loss` gives a further
-    loss [E] from each batch's.
-    Returns the last batch's losses [E], and each episode's moments [E, P + 1].
+    Args:
+        network: Its mode decides that of batch norm.
+        state: From `stacked`. It is updated in place.
+        inputs: [E, S, ...]. Batches are consecutive images, so the classes should alternate.
+        labels: Their ways [S].
+        settings: The steps and the optimiser.
+        moments: Adam's state [P + 1] from earlier tasks: the squared gradients' running mean, then that
+            mean's total weight.
+        start_classifier: May set the classifier from the first batch's embeddings [E, N, D].
+        added_loss: Gives a further loss [E] from each batch's embeddings.
+
+    Returns:
+        The last batch's losses [E], and each episode's moments [E, P + 1].
     """
     weights = [tensor for tensor in state.values() if tensor.requires_grad]
     sizes = [weight[0].numel() for weight in weights]

@@ -33,7 +33,16 @@ def train(
     compute: Compute,
     checkpoint: Path | None = None,
 ) -> tuple[np.ndarray, float]:
-    """Train the network in place. Returns the loss at each step, and the seconds that all steps took."""
+    """Train the network in place. Returns the loss at each step, and the seconds that all steps took.
+
+    Args:
+        network: It is moved to the device, and left in eval mode.
+        recipe: The loss, the optimiser and the steps.
+        data: From `training_set`.
+        seed: Of the batches and of dropout.
+        compute: The device and the precision.
+        checkpoint: A file to resume from, and to save to now and then.
+    """
     weights = list(trainable(network.to(compute.device).train()).values())
     _fit_colors(network, data)
     optimizer = recipe.optimizer_for(trainable(network))

@@ -116,6 +116,7 @@ def pretrained(count, work):
         if similarity.min() < LEAST_COSINE:
             raise SystemExit("metaderm and timm disagree on the embeddings.")
 
-    with torch.no_grad():  # the first pass of each sets up its kernels
-        encoder(encoder.grey()), networks(encoder.grey())
+    embeddings(encoder, dataset, work.fold.test[:1])  # the first pass of each side sets it up
+    with torch.inference_mode():
+        networks(encoder.grey())
     return Sides(timed(ours), timed(theirs), count * encoder.cost()[1])
