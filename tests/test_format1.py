@@ -9,6 +9,7 @@ import pytest
 from metaderm import Classifier, MetadermError, bench, read_record, read_study, reproduce_record
 from metaderm.compute import Compute
 from metaderm.learners.solve import solve
+from metaderm.results.exhibits import Table
 from metaderm.scoring.predictions import prediction_table
 from metaderm.store.layout import predictions_path
 from metaderm.store.weights import load_weights
@@ -93,3 +94,8 @@ def test_an_old_suite_is_still_the_one_that_its_options_draw(files, tmp_path):
     options = {"copies": "ignore", "tail": "d,e", "suite": FOLDER / "out/suite.csv"}
     (record,) = bench("custom", tmp_path / "images", learner="color", **options)
     assert (record.episodes, record.shots, record.own_suite) == (3, 2, False)
+
+
+def test_a_tables_csv_fields_keep_their_stored_name():
+    table = Table.model_validate({"title": "", "columns": [], "rows": [], "facts": {"ways": 2}})
+    assert table.csv_fields == table.model_dump()["facts"] == {"ways": 2}
