@@ -15,7 +15,8 @@ from metaderm.audits.explain.saliency import saliency, with_random_weights
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.convnet import P4M, Plain
 from metaderm.backbones.encoder import Encoder, as_images
-from metaderm.backbones.pretrained import Joined, TimmNetwork
+from metaderm.backbones.loaders.timm_loader import TimmNetwork
+from metaderm.backbones.pretrained import Joined
 from metaderm.models.model import Model, ModelInfo
 
 SIZE = 32
