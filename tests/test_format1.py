@@ -69,6 +69,21 @@ def test_records_and_studies_open_whole_with_their_runs(path):
         assert result.run.backbone in ("plain", "color")
 
 
+@pytest.mark.parametrize(
+    ("protocol", "given", "modality"),
+    [("strict", "", "both"), ("strict", "--modality clinical", "clinical"), ("mahajan2020", "", None)],
+)
+def test_an_old_derm7pt_record_keeps_the_photos_that_met_in_its_episodes(tmp_path, protocol, given, modality):
+    old = json.loads(next(FOLDER.glob("out/few-shot/records/*protonet*")).read_text())
+    changes = {
+        "dataset": "derm7pt",
+        "protocol": protocol,
+        "command": f"metaderm bench --dataset derm7pt {given}",
+    }
+    (tmp_path / "old.json").write_text(json.dumps(old | changes))
+    assert read_record(tmp_path / "old.json").run.data.options.get("modality") == modality
+
+
 def test_an_old_run_opens_its_data_episodes_and_model(files, tmp_path):
     record = read_record(next(FOLDER.glob("out/few-shot/records/*protonet*")))
     with pytest.raises(MetadermError, match="Give again: --where"):

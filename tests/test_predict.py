@@ -17,6 +17,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from metaderm import Classifier, MetadermError, train_checklist, train_taxonomy
 from metaderm.models.checklist.seven_point import CRITERIA
+from metaderm.predict.support import read_support
 from metaderm.results.lookup import temperatures
 from metaderm.results.record import read_record
 from metaderm.scoring.calibration import best_temperature
@@ -98,6 +99,13 @@ def test_a_new_class_with_patients_folders_is_not_read_as_several_classes(run, f
     Path("more").rename("outer/wart")
     with pytest.raises(MetadermError, match="wart may be one new class"):
         Classifier.load("first.safetensors").fit("outer")
+
+
+def test_masks_are_no_examples_of_a_single_class(tmp_path):
+    (tmp_path / "wart").mkdir()
+    for name in ("1.png", "1_mask.png"):
+        Image.new("RGB", (4, 4)).save(tmp_path / "wart" / name)
+    assert read_support([tmp_path], ["acne"], {})["image"].tolist() == ["wart/1.png"]
 
 
 def test_a_network_that_adapts_needs_its_earlier_images_to_add_to(run, files, metaderm):

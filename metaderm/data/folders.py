@@ -76,6 +76,12 @@ def list_files(folder: Path, closed: list[str] | None = None) -> list[str]:
     return sorted(files)
 
 
+def least_deep(files: Iterable[str], most: int) -> list[str]:
+    """These `files` by their depth, down to the last level at which they are no more than `most`."""
+    files = sorted(files, key=lambda file: file.count("/"))
+    return [file for file in files if len(files) <= most or file.count("/") < files[most].count("/")]
+
+
 def image_files(given: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the images anywhere under the given folders."""
     paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
+from metaderm.data.layout.locator import Locator
 from metaderm.data.load import labelled_images
 from metaderm.data.parts import PARTS
 from metaderm.data.tables.files import TABLE_SUFFIXES
@@ -99,7 +100,7 @@ def read_support(places: Sequence[Path], classes: Collection[str], options: dict
 def _single_class(place: Path, classes: Collection[str]) -> pd.DataFrame | None:
     """CLASS/IMAGE, or CLASS/GROUP/IMAGE for a known class. Else the one folder is a wrapper of classes."""
     files = list_files(place) if place.is_dir() else []
-    images = [file for file in files if is_image(file)]
+    images = Locator(place).photographs(filter(is_image, files)) if files else []
     parts = [file_text(image).split("/") for image in images]
     if len({path[0] for path in parts}) != 1 or any(file.lower().endswith(TABLE_SUFFIXES) for file in files):
         return None

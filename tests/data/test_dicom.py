@@ -93,6 +93,9 @@ def test_each_refusal_names_the_file_and_the_cause(monkeypatch):
         write("huge.dcm", PICTURE, Rows=20_000, Columns=20_000): "megapixels",
         write("video.dcm", PICTURE, syntax=uid.MPEG2MPML, encoded=b"00"): "MPEG2.* is not read",
         write("ink.dcm", PICTURE, PhotometricInterpretation="CMYK"): "CMYK is not read",
+        write(
+            "deep.dcm", GREY.astype(np.uint16), "MONOCHROME2", 12, uid.JPEGExtended12Bit, b"00"
+        ): "pylibjpeg",
     }
     for name, cause in causes.items():
         with pytest.raises(MetadermError, match=f"{name}: .*{cause}"):

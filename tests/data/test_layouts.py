@@ -423,9 +423,6 @@ def test_images_are_found_by_their_cells_under_any_heading(root):
     with pytest.raises(MetadermError, match="--image-column clinic,derm"):
         read(root)
     assert seen(read(root, image_column="clinic,derm")) == (LABELS, PAIRS)
-    path.write_text("".join(f"{name},{label}\n" for name, label in zip(NAMES, LABELS, strict=True)))
-    with pytest.raises(MetadermError, match="has no header"):
-        read(root)
 
 
 @pytest.mark.parametrize(
@@ -537,3 +534,145 @@ def test_a_part_whose_images_are_absent_is_reported_and_one_without_labels_is_un
     assert list(read(root).missing.values()) == ["c/1.png: the file is missing (row 2 of val.csv)"]
     with pytest.raises(MetadermError, match="--label-column note gives no image a label"):
         read(root, label_column="note")
+
+
+@pytest.mark.parametrize(("file", "line"), [("t.csv", "{},{}\n"), ("list.txt", "images/{}.jpg {}\n")])
+def test_a_table_without_a_header(root, file, line):
+    pictures(root, [f"images/{name}.jpg" for name in NAMES])
+    (root / file).write_text("".join(map(line.format, NAMES, LABELS)))
+    assert seen(read(root))[0] == seen(read(root / file))[0] == LABELS
+    (root / file).write_text("".join(map(line.format, NAMES, LESIONS)))
+    with pytest.raises(MetadermError, match=r"'column 2'.*--label-column"):
+        read(root)
+
+
+def test_json_and_text_files_are_tables_only_if_they_name_the_images(root):
+    pictures(root, [f"{folder}/{name}.jpg" for folder, name in zip("ab" * 6, NAMES, strict=True)])
+    (root / "coco.json").write_text(json.dumps({"images": [{"file_name": f"{NAMES[0]}.jpg"}]}))
+    (root / "answers.json").write_text(json.dumps([{"image": "elsewhere.jpg", "label": "a"}]))
+    (root / "README.txt").write_text('image, label\n"')
+    assert set(seen(read(root))[0]) == {"a", "b"}
+    rows = [{"image": name, "choice": label} for name, label in zip(NAMES, LABELS, strict=True)]
+    (root / "export.json").write_text(json.dumps(rows))
+    assert seen(read(root))[0] == LABELS[::2] + LABELS[1::2]
+
+
+SIDES = {"train": ["acne", "bcc"], "val": ["cyst", "drug rash"], "test": ["eczema", "flea bite"]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"splits/{part}.txt": "\n".join(names) for part, names in SIDES.items()},
+        {"split.json": json.dumps(SIDES)},
+        {"split.json": json.dumps(SIDES, indent=1)},
+        {"class_split.csv": "\n".join(f"{name},{part}" for part in SIDES for name in SIDES[part])},
+        {
+            f"{part}.txt": "\n".join(f"{name}/{v}.png {n}" for n, name in enumerate(names) for v in "xy")
+            for part, names in SIDES.items()
+        },
+        {
+            f"{file}.json": json.dumps(
+                {"label_names": SIDES["train"], "image_names": [f"{n}/{v}.png" for n in names for v in "xy"]}
+            )
+            for file, names in zip(("base", "val", "novel"), SIDES.values(), strict=True)
+        },
+    ],
+)
+def test_lists_of_classes_or_images_divide_the_classes(root, files):
+    pictures(root, [f"images/{name}/{v}.png" for names in SIDES.values() for name in names for v in "xy"])
+    for name, text in files.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+    source = read(root)
+    assert list(map(list, (source.head, source.validation, source.tail))) == list(SIDES.values())
+    assert not read(root, part_column="none").tail
+
+
+def test_parts_that_write_their_labels_differently_are_not_merged(root):
+    files = {part: [f"{part}/{name}/{v}.png" for name in SIDES[part] for v in "xy"] for part in SIDES}
+    for part, names in files.items():
+        pictures(root, names)
+        table(root / f"{part}.csv", file=names, label=[0, 0, 1, 1])
+    with pytest.raises(MetadermError, match=r"number its own classes.*--class-level 2"):
+        read(root)
+    assert list(read(root, class_level=2).tail) == SIDES["test"]
+    table(root / "train.csv", file=files["train"], label=list("aabb"))
+    with pytest.raises(MetadermError, match=r"as numbers, and train\.csv as names"):
+        read(root)
+
+
+def test_class_folders_for_training_and_a_table_for_the_test_part(root):
+    pictures(root, ["train/a/1.png", "train/b/1.png", "test/8.png", "test/9.png"])
+    path = table(root / "answers.csv", image=["8.png", "9.png"], label=["b", "a"])
+    source = read(root)
+    assert (seen(source)[0], source.table["part"].tolist()) == (list("baab"), ["test"] * 2 + ["train"] * 2)
+    table(path, image=["a/1.png", "b/1.png"], label=["a", "b"])
+    table(root / "sample_submission.csv", image=["8.png", "9.png"], label="a")
+    assert read(root).unlisted == ("test/8.png", "test/9.png")
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["benign/nevus", "benign/wart", "malignant/bcc"],
+        [f"{source}/{name}" for source in "ABCD" for name in ("acne", "bcc", "cyst", "nevus", "wart")],
+        ["train/acne", "holdout/bcc"],
+    ],
+)
+def test_folders_that_may_hold_the_classes_are_asked_about(root, folders):
+    pictures(root, [f"{folder}/{n}.png" for folder in folders for n in range(5)])
+    with pytest.raises(MetadermError, match="--class-level"):
+        read(root)
+    assert set(seen(read(root, class_level=2))[0]) == {folder.split("/")[1] for folder in folders}
+
+
+@pytest.mark.parametrize("mask", ["img_{n}.png", "mask_{n}.png", "img_{n}_mask_1.png", "{n}_contour.png"])
+def test_drawings_are_told_from_photographs_by_their_pixels(root, mask):
+    photographs = [f"{label}/img_{n}.jpg" for n, label in enumerate(LABELS)]
+    pictures(root, photographs)
+    pictures(root, [f"{label}/{mask.format(n=n)}" for n, label in enumerate(LABELS)], black=True)
+    cut_out = Image.new("RGB", (64, 64))
+    cut_out.paste((150, 90, 70), (20, 20, 40, 40))
+    cut_out.save(root / "NV/big_lesion.png")
+    assert set(read(root).table["id"]) == {*photographs, "NV/big_lesion.png"}
+
+
+def test_ids_as_a_database_exports_them(root):
+    pictures(root, [f"{n}.jpg" for n in range(10, 22)])
+    table(root / "labels.csv", id=range(10, 22), lesion_id=PAIRS, dx=LABELS)
+    table(root / "lesions.csv", id=range(6), patient_id=[7, 7, 8, 8, 9, 9])
+    assert seen(read(root)) == (LABELS, [n // 4 for n in NUMBERS])
+
+
+def test_marks_whose_headings_speak_of_a_disease_or_of_an_attribute(root):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    labels = [f"{label} disease" for label in LABELS]
+    table(root / "t.csv", image=NAMES, age=NUMBERS, **marks(labels, sorted(set(labels))))
+    assert seen(read(root))[0] == labels
+    pictures(root / "sorted", [f"{label}/{name}.jpg" for label, name in zip(LABELS, NAMES, strict=True)])
+    table(root / "sorted/t.csv", image=NAMES, sex_male=[1, 0] * 6, sex_female=[0, 1] * 6)
+    with pytest.raises(MetadermError, match="or --class-level 1"):
+        read(root / "sorted")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"label": "acne: 0.3, wart: 0.7"},
+        {"label": "acne (30%); wart (70%)"},
+        {"label": "[('acne', 0.3), ('wart', 0.7)]"},
+        {"label": '[{"name": "acne", "weight": 0.3}, {"name": "wart", "weight": 0.7}]'},
+        {"acne": 0.3, "wart": 0.7},
+    ],
+)
+def test_weights_in_any_form(root, columns):
+    pictures(root, ["0.png"])
+    table(root / "t.csv", image=["0.png"], **columns)
+    assert "several labels: 'acne', 'wart'" in said(read(root, label_column=",".join(columns)))
+    assert seen(read(root, label_column=",".join(columns), several_labels="heaviest"))[0] == ["wart"]
+
+
+def test_a_numbered_copy_joins_the_photograph_whose_name_it_extends(root):
+    pictures(root, [f"{'ab'[n // 2]}/M{n}_1{end}.jpg" for n in range(4) for end in ("", "_00", "_01")])
+    assert seen(read(root))[1] == [n // 3 for n in NUMBERS]

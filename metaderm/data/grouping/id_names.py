@@ -34,6 +34,7 @@ _BEGINNINGS = [
     re.compile(r"(\D*\d[^\W_]*)[\W_]+[^\W_]"),
     re.compile(r"(.*[^\W_])(?:[\W_]+[^\W_]+\W*|(?<=\d)[a-z])$"),
 ]
+_WITH_COUNTER = re.compile(r"(\D*\d.*?)[ _-]+\(?\d+\)?$")
 _ENDS_IN_DATE = re.compile(r".*(?<!\d)((?:19|20)\d\d(?:[-_.]?\d\d){0,2})$")
 _CHANGE = (
     r"aug(?:mented|mentation)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|zoom(?:ed)?|copy"
@@ -148,6 +149,7 @@ def _possible_patients(
     if known.mean() <= 0.5:
         yield "the images' folders", _small_folders(images, labels)
         yield "the beginnings of the names", _shared_beginnings(images, labels)
+        yield "the names that extend others", _extended(images)
         yield "equal names in several folders", _namesakes(images, labels)
 
 
@@ -175,6 +177,17 @@ def _namesakes(images: Sequence[str], labels: Sequence[str]) -> list[str]:
         if (again & (rows.groupby("stem")["label"].transform("nunique") == 1)).mean() > 0.5:
             return rows["stem"].tolist()
     return [""] * len(images)
+
+
+def _extended(images: Sequence[str]) -> list[str]:
+    """M07_01_3.jpg is made from M07_01.jpg, or shows the same, if that is there too."""
+    stems = [stem(image) for image in images]
+    shorter = [_found(_WITH_COUNTER, name) for name in stems]
+    originals = set(stems).intersection(shorter)
+    return [
+        start if start in originals else name if name in originals else ""
+        for start, name in zip(shorter, stems, strict=True)
+    ]
 
 
 def _shared_beginnings(images: Sequence[str], labels: Sequence[str]) -> list[str]:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 PREAMBLE, MAGIC = 128, b"DICM"
 FIRST_TAG_END = 144  # the first tag holds the length of those that are never compressed
 MAX_PIXEL_BYTES = 6
+JPEG_EXTENDED = "1.2.840.10008.1.2.4.51"
+_NEEDS_DECODER = "needs: pip install 'pylibjpeg[all]'"
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _YCBCR = ("YBR_FULL", "YBR_FULL_422")
 _RGB = ("RGB", "YBR_ICT", "YBR_RCT")  # a JPEG 2000 decoder turns the last two into RGB
@@ -70,7 +72,7 @@ def _check_compression(meta: "pydicom.Dataset", path: Path, max_pixels: int) -> 
     except NotImplementedError:
         raise UnsupportedDicom(f"DICOM in the format '{syntax.name}' is not read") from None
     if not decoder.is_available:
-        raise UnsupportedDicom(f"DICOM in the format '{syntax.name}' needs: pip install 'pylibjpeg[all]'")
+        raise UnsupportedDicom(f"DICOM in the format '{syntax.name}' {_NEEDS_DECODER}")
 
 
 def _check_header(header: "pydicom.Dataset", max_pixels: int) -> None:
@@ -80,6 +82,13 @@ def _check_header(header: "pydicom.Dataset", max_pixels: int) -> None:
         raise UnsupportedDicom(f"a DICOM file of {frames:,} frames; give each photograph a file of its own")
     if header.PhotometricInterpretation not in (*_GREY, *_YCBCR, *_RGB, "PALETTE COLOR"):
         raise UnsupportedDicom(f"DICOM in the colour space {header.PhotometricInterpretation} is not read")
+    # Pillow offers to decode this format, but can do so only up to 8 bits.
+    if (
+        header.file_meta.TransferSyntaxUID == JPEG_EXTENDED
+        and header.BitsStored > 8
+        and not find_spec("libjpeg")
+    ):
+        raise UnsupportedDicom(f"a 12-bit JPEG inside DICOM {_NEEDS_DECODER}")
     if header.Rows * header.Columns > max_pixels:
         raise Image.DecompressionBombError
 

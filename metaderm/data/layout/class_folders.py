@@ -29,6 +29,8 @@ _NUMBERED_CLASS = re.compile(
 )  # n: as in ImageNet
 # No classes: folders with such names, if there are at least so many, with at most so many images on average.
 _TOO_SMALL = ((r"\d{3}", 8, 19), (r"\d", 8, 4), (r"\d", 21, 19), ("", 21, 3))
+FEWEST_CLASSES, FEW_IMAGES = 4, 4  # for a head and a tail; of one patient
+_HOLDERS = {"train", "training", "images", "img", "imgs"}  # never classes
 _UNREAD_LABELS = re.compile(r"(annotations?|labels?|instances)[^/]*\.(xml|json)$", re.IGNORECASE)
 
 
@@ -67,6 +69,14 @@ def read_class_folders(
     if all(folded(name) in PARTS for name in {path[0] for path in inner}):
         parts = [PARTS[folded(path[0])] or part for path, part in zip(inner, parts, strict=True)]
         inner = [path[1:] for path in inner]
+    if not (options.class_level or options.group_column) and _may_hold_classes(
+        labels, [path[0] for path in inner]
+    ):
+        raise MetadermError(
+            f"In {locator.root}, the classes may be the folders {some(sorted(set(labels)), 3)}, or those "
+            f"inside them, such as {some(sorted({path[0] for path in inner}), 3)}. Add --class-level {level} "
+            f"for the outer folders, or --class-level {level + 1} for the inner ones."
+        )
     example = f"{above[0]}/{labels[0]}/".lstrip("/")
     notes += [f"The classes are the {len(set(labels)):,} folders such as {example}.", *_rest(locator, nested)]
     found = pd.DataFrame(
@@ -103,8 +113,9 @@ def _class_level(paths: list[list[str]]) -> int:
 def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None, level: int) -> None:
     """Without `tables`, the user has vouched for the folders."""
     sizes = Counter(labels)
-    parts = sum(folded(name) in PARTS for name in sizes)
-    if len(sizes) < 2 or (tables is not None and (all(map(part_named, sizes)) or parts > 1)):
+    names = set(map(folded, sizes))
+    holders = all(map(part_named, sizes)) or len(names & PARTS.keys()) > 1 or names & _HOLDERS
+    if len(sizes) < 2 or (tables is not None and holders):
         unread = [file for file in locator.files if _UNREAD_LABELS.search(file)]
         raise MetadermError(
             f"{locator.root} needs a table of labels, or class folders for 2 or more classes."
@@ -119,6 +130,16 @@ def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None
             f"Give a table of labels. If they are classes, add --class-level {level}; if the folders inside "
             f"them are, add --class-level {level + 1}."
         )
+
+
+def _may_hold_classes(labels: list[str], inner: list[str]) -> bool:
+    """Whether the outer folders may be sources, kinds of photo or broad categories, as benign is."""
+    outer, names = set(labels), set(inner)
+    wordy = sum(bool(_NUMBERED_CLASS.match(name) or not re.search(r"\d", name)) for name in names)
+    if "" in names or len(names) <= len(outer) or wordy <= 0.75 * len(names):
+        return False
+    in_most = len(set(zip(labels, inner, strict=True))) > 0.75 * len(outer) * len(names)
+    return in_most or (len(outer) < FEWEST_CLASSES and len(inner) > FEW_IMAGES * len(names))
 
 
 def _are_ids(sizes: Counter[str], tables: Sequence[Listing]) -> bool:

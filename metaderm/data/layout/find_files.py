@@ -12,7 +12,7 @@ from metaderm.data.layout.image_columns import SAMPLE
 from metaderm.data.layout.listing import NO_FILE, Listing
 from metaderm.data.layout.locator import SEVERAL, Located, Locator
 from metaderm.data.options import DataOptions
-from metaderm.data.parts import PARTS, part_of_path
+from metaderm.data.parts import part_named, part_of_path
 from metaderm.data.source import MASK, ORIGIN
 from metaderm.data.spellings import ABSOLUTE, clean, upload_prefix
 from metaderm.data.tables.columns import FOLDER_NAMES, named_columns, one_column, typed, undecided
@@ -116,12 +116,12 @@ def with_parts(table: Listing, options: DataOptions) -> Listing:
         return table.having({}, part="", named_part=named)
     cells = table.cells[column]
     for row, cell in cells.drop_duplicates().items():
-        if folded(cell) not in PARTS:
+        if folded(cell) and not part_named(cell):
             raise MetadermError(
                 f"{table.where}, row {table.found['row'][row]}: {column} is {cell!r}, not train, validation "
                 "or test. If the column is something else, add --part-column none."
             )
-    parts = cells.map({cell: PARTS[folded(cell)] for cell in cells.unique()})
+    parts = cells.map({cell: part_named(cell) for cell in cells.unique()})
     return table.having({"part": [column]}, part=parts, named_part=named)
 
 

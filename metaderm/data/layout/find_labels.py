@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
@@ -11,6 +12,7 @@ from metaderm.data.layout.label_cells import marked_labels, text_labels
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.marks import Marks, find_marks, mark_columns
 from metaderm.data.options import DataOptions
+from metaderm.data.parts import part_of_path
 from metaderm.data.tables.columns import candidates, typed, undecided
 from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError
@@ -45,11 +47,15 @@ def find_labels(
     ]
     if not options.label_column:
         tables = [
-            _by_marks(table, [m for m in _marks(table) if m.alone and m.exclusive], options)
+            _by_marks(
+                table, [m for m in _marks(table) if m.alone and m.exclusive and not _are_dummies(m)], options
+            )
             for table in tables
         ]
         if not any("label" in table.roles for table in tables):
             tables = _by_weaker_signs(tables, class_folders, options, notes)
+        else:
+            tables = _with_training_folders(tables, class_folders, notes)
         tables = _like_the_others(tables, options)
         if others := [column for table in tables for column in _rivals(table)]:
             notes.append(f"--label-column could also name {some(map(repr, dict.fromkeys(others)))}.")
@@ -83,7 +89,7 @@ def _marks(table: Listing) -> list[Marks]:
 
 def _likely_marks(table: Listing) -> list[Marks]:
     return [
-        m for m in _marks(table) if (m.exclusive or m.alone) and len(m.columns) > 1 and not _are_dummies(m)
+        m for m in _marks(table) if len(m.columns) > 1 and (m.alone or (m.exclusive and not _are_dummies(m)))
     ]
 
 
@@ -92,7 +98,7 @@ def _by_marks(table: Listing, choices: Sequence[Marks], options: DataOptions) ->
 
 
 def _with_marks(table: Listing, columns: list[str], options: DataOptions) -> Listing:
-    if unmarked := sorted(set(columns).difference(mark_columns(table.cells[columns]))):
+    if unmarked := sorted(set(columns).difference(mark_columns(table.cells[columns], weights=True))):
         held = some(map(repr, table.cells[unmarked[0]].unique()), 3)
         raise MetadermError(
             f"{table.where}: --label-column names several columns, so each must be a class with marks "
@@ -116,7 +122,10 @@ def _by_weaker_signs(
     except MetadermError as error:
         if not tables:
             raise MetadermError(" ".join([str(error), *notes])) from error
-        rivalled = any(_rivals(table, filled=0.5) for table in tables)
+        if any(map(_has_unnamed_labels, tables)):
+            return [_by_unnamed_column(table, options) for table in tables]
+        marked = {column for marks in choices for m in marks for column in m.columns}
+        rivalled = any(set(_rivals(table, filled=0.5)) - marked for table in tables)
         if any(choices) and all(
             len(marks) < 2 and (not rivalled or all(m.alone for m in marks)) for marks in choices
         ):
@@ -137,6 +146,39 @@ def _by_weaker_signs(
     return [folders, *tables]
 
 
+def _unnamed_column(table: Listing) -> list[str]:
+    """What stands beside the image in a table of two columns without a header."""
+    return ["column 2"] if list(table.cells) == [*table.taken, "column 2"] == ["column 1", "column 2"] else []
+
+
+def _has_unnamed_labels(table: Listing) -> bool:
+    """Many values with a few images each may be patients."""
+    return any(table.cells[column].nunique() ** 2 <= 2 * len(table) for column in _unnamed_column(table))
+
+
+def _by_unnamed_column(table: Listing, options: DataOptions) -> Listing:
+    columns = _unnamed_column(table)
+    return _labelled(table, columns, text_labels(table.cells[columns[0]], options)) if columns else table
+
+
+def _with_training_folders(
+    tables: list[Listing], class_folders: Callable[[], Listing], notes: list[str]
+) -> list[Listing]:
+    """The train part may lie in class folders, while a table labels the test part."""
+    labelled = pd.concat(table.found["key"] for table in tables if "label" in table.roles)
+    if all(part_of_path(key) in ("validation", "test") for key in labelled):
+        said = len(notes)
+        with suppress(MetadermError):
+            folders = class_folders()
+            if (folders.found["part"] == "train").any() and not folders.found["key"].isin(labelled).any():
+                return [
+                    folders,
+                    *(table.having({}, part=table.found["key"].map(part_of_path)) for table in tables),
+                ]
+        del notes[said:]  # about folders that are not used
+    return tables
+
+
 def _like_the_others(tables: list[Listing], options: DataOptions) -> list[Listing]:
     """The table of a small part may show its classes less clearly, but another table has named them."""
     labelled = [table for table in tables if "label" in table.roles]
@@ -151,13 +193,13 @@ def _like_the_others(tables: list[Listing], options: DataOptions) -> list[Listin
 
 
 def _without_templates(tables: list[Listing], notes: list[str]) -> list[Listing]:
-    """A competition's sample submission gives every test image the same number, which is no label."""
+    """A competition's sample submission gives every test image the same value, which is no label."""
     labels = {table: set(table.found["label"]) for table in tables if "label" in table.roles}
     templates = [
         table
         for table, names in labels.items()
         if len(names) == 1 < max(map(len, labels.values()))
-        and re.fullmatch(r"[\d.-]*", min(names))
+        and (re.fullmatch(r"[\d.-]*", min(names)) or "submission" in table.name.lower())
         and set(table.cells) == set(table.taken)
     ]
     notes += [
@@ -181,7 +223,7 @@ def _rivals(table: Listing, filled: float = 0) -> list[str]:
 def _are_dummies(marks: Marks) -> bool:
     """Whether they spell out some other attribute, as sex_male and sex_female do."""
     firsts = {name_words(column).partition(" ")[0] for column in marks.columns}
-    return len(firsts) == 1 and not marks.alone and not _ABOUT_DIAGNOSIS.search(min(firsts))
+    return len(firsts) == 1 and not _ABOUT_DIAGNOSIS.search(min(firsts))
 
 
 def _cuts_across(table: Listing, column: str, folders: Listing) -> bool:

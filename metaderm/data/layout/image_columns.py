@@ -1,6 +1,8 @@
 """Which columns of a table name images: by an option, by their headings, or by what their cells hold."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pandas as pd
@@ -12,7 +14,6 @@ from metaderm.data.layout.locator import Locator
 from metaderm.data.options import DataOptions
 from metaderm.data.spellings import clean
 from metaderm.data.tables.columns import candidates
-from metaderm.errors import MetadermError
 
 SAMPLE = 200  # cells of a column that are looked up to judge it
 
@@ -38,19 +39,25 @@ def image_columns(table: Listing, locator: Locator, options: DataOptions) -> lis
         or usual
         or [name for name, sample in samples.items() if sample and all(map(is_image, sample))]
     )
-    if found and not usual and not id_name(found[0]) and _is_an_image(found[0], table.folder, locator):
-        raise MetadermError(
-            f"{table.where} has no header: its first row names the image {found[0]}. "
-            "Add a row of headings above it, such as image,label."
-        )
     # An id and a file name of the same image are no choice. The longer says more.
     found.sort(key=lambda column: sum(map(len, samples[column])))
     distinct = {tuple(stem(clean(cell)) for cell in samples[column]): column for column in found}
     return [column for column in cells if column in distinct.values()]
 
 
-def _is_an_image(heading: str, folder: str, locator: Locator) -> bool:
-    return is_image(heading) or _names_files([heading], folder, locator)
+def numbering_columns(table: Listing, locator: Locator) -> list[str]:
+    """The `table`'s bare `id`, if it names exactly the images in one of the `locator`'s folders."""
+    names = defaultdict(set)
+    for image in locator.photographs(filter(is_image, locator.files)):
+        names[image.rpartition("/")[0]].add(stem(image))
+    return [
+        name for name, cells in table.cells.items() if id_name(name) == "id" and set(cells) in names.values()
+    ]
+
+
+def names_an_image(cells: Iterable[str], folder: str, locator: Locator) -> bool:
+    """Whether one of a row's `cells` does. Paths start at `folder`, under the root of `locator`."""
+    return any(is_image(cell) or _names_files([cell], folder, locator) for cell in cells if not id_name(cell))
 
 
 def _sample(cells: pd.Series) -> list[str]:

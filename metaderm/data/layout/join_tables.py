@@ -24,6 +24,7 @@ def join_tables(tables: list[Listing], notes: list[str]) -> Listing:
     labelled = sorted((table for table in tables if "label" in table.roles), key=len, reverse=True)
     if len(tables) == 1:
         return labelled[0]
+    _require_one_kind_of_label(labelled)
     stack: list[Listing] = []
     beside = [table for table in tables if "label" not in table.roles]
     for table in labelled:
@@ -41,6 +42,20 @@ def join_tables(tables: list[Listing], notes: list[str]) -> Listing:
     if unused:
         notes.append(f"Not used, for naming no image that has a label: {some(unused)}.")
     return joined
+
+
+def _require_one_kind_of_label(tables: list[Listing]) -> None:
+    """A test part may say 0 and 1 where the train part says benign and malignant."""
+    numbered = {
+        all(folded(label).isdecimal() for label in labels): table
+        for table in tables
+        if (labels := set(table.found["label"]) - {""})
+    }
+    if len(numbered) > 1:
+        raise MetadermError(
+            f"{numbered[True].where} gives the labels as numbers, and {numbered[False].name} as names. "
+            "Write them alike, choose with --label-column, or name one table with --data."
+        )
 
 
 def _news(table: Listing, earlier: list[Listing]) -> Listing:
@@ -88,7 +103,7 @@ def _stacked(tables: list[Listing]) -> Listing:
     return Listing(
         tables[0].where,
         pd.concat(cells, ignore_index=True).fillna("").astype(object),
-        pd.concat(found, ignore_index=True),
+        pd.concat(found, ignore_index=True).fillna({"inner": ""}),
         roles=roles,
     )
 

@@ -17,6 +17,7 @@ from metaderm.text import folded, some
 NOT_CLASSES = {"unlabeled", "unlabelled", "nolabel"}  # `folded`; Roboflow and CVAT file the rest under these
 MAX_CELL = 10_000  # characters of a list that is parsed
 _CERTAIN_SEPARATORS, _SEPARATORS = re.compile(r"[|;\n]"), re.compile(r"[|;\n,+/&]")
+_WEIGHTED = re.compile(r"([^:=(]+)[:=(] ?(0?\.\d+|1\.0+|\d+(?= ?%)) ?%?\)?")  # 'acne: 0.6' or 'acne (60%)'
 
 Diagnoses = dict[str, float]  # with their weights
 Label = tuple[str, str]  # the label, or else why there is none
@@ -42,7 +43,7 @@ def marked_labels(cells: pd.DataFrame, options: DataOptions) -> list[Label]:
             advice = "has no label, since no class is marked (--unmarked NAME gives such rows a class)"
             labels.append((options.unmarked, "") if options.unmarked else ("", advice))
         else:
-            labels.append(_one(dict.fromkeys(cells.columns[marks > 0], 1), options))
+            labels.append(_one(dict(zip(cells.columns[marks > 0], marks[marks > 0], strict=True)), options))
     return [labels[row] for row in rows.ravel()]
 
 
@@ -68,6 +69,9 @@ def _diagnoses(text: str, singles: Collection[str]) -> Diagnoses:
                 return dict(_entries(parse(text)))
         if text[0] == "[":  # a list without quotes
             return {piece.strip(): 1 for piece in text[1:-1].split(",") if piece.strip()}
+    weighted = [_WEIGHTED.fullmatch(piece.strip()) for piece in re.split(r"[|;\n,]", text[:MAX_CELL])]
+    if all(weighted) and len(text) <= MAX_CELL:
+        return {match[1].strip(): float(match[2]) for match in weighted if match}
     if not folded(text).isdecimal():
         for separators, enough in ((_CERTAIN_SEPARATORS, any), (_SEPARATORS, all)):
             pieces = [piece.strip() for piece in separators.split(text) if piece.strip()]
@@ -82,8 +86,13 @@ def _entries(value: Any) -> Iterator[tuple[str, float]]:
         if value and all(isinstance(weight, int | float) for weight in value.values()):
             yield from ((str(name).strip(), weight) for name, weight in value.items() if weight > 0)
         else:
-            named = [value[key] for key in ("label", "name") if key in value]
-            yield from _entries(named[:1] or [inner for inner in value.values() if isinstance(inner, list)])
+            named = [value[key] for key in ("label", "name") if key in value][:1]
+            weights = [value[key] for key in ("weight", "score", "confidence") if named and key in value][:1]
+            yield from _entries(
+                named + weights or [inner for inner in value.values() if isinstance(inner, list)]
+            )
+    elif isinstance(value, list | tuple) and [type(inner) for inner in value] in ([str, float], [str, int]):
+        yield from _entries({value[0]: value[1]})
     elif isinstance(value, list | tuple | set):
         for inner in value:
             yield from _entries(inner)

@@ -1,6 +1,7 @@
 """Tables that name no image, and reach the images through the id of a lesion, a case or a patient."""
 
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ def linked(
         options: the column of parts.
         notes: gets a line on what is left out.
     """
-    tables, waiting = list(tables), list(others)
+    ids = {id_name(column) for table in (*tables, *others) for column in table.cells} - {"", "id"}
+    tables, waiting = list(tables), [_with_named_id(table, ids) for table in others]
     for attempt in (_through_ids, _through_folders, _through_ids):
         # A table of patients may have to wait for the table of lesions that names them.
         while reached := {
@@ -37,11 +39,21 @@ def linked(
         }:
             tables += reached.values()
             waiting = [table for table in waiting if table not in reached]
-    if waiting and tables:
+    if waiting:
         notes.append(
-            f"Not used, for sharing no ids with the images: {some(table.name for table in waiting)}."
+            f"Not used, for sharing no ids with the images: {some(table.name for table in waiting)}. "
+            "If one has images, name its column with --image-column."
         )
     return tables
+
+
+def _with_named_id(table: Listing, ids: set[str]) -> Listing:
+    """As a database exports it, the `id` of lesions.csv is the `lesion_id` of the other tables."""
+    heading = f"{PurePosixPath(table.path).stem.lower().removesuffix('s')}_id"
+    columns = {id_name(column): column for column in table.cells}
+    if "id" not in columns or id_name(heading) not in ids - columns.keys():
+        return table
+    return replace(table, cells=table.cells.rename(columns={columns["id"]: heading}))
 
 
 def _through_ids(

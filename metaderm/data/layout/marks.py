@@ -14,6 +14,7 @@ _MARKS = {
     **dict.fromkeys(("1", "x", "true", "yes", "y", "✓", "✔"), 1),
     **dict.fromkeys(("0", "", "false", "no", "n", "-"), 0),
 }
+_NUMBER = re.compile(r"[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]+)?")
 SAMPLE = 1000  # rows by which columns are judged
 MOSTLY, NEARLY_ALL = 0.9, 0.98  # of the rows have exactly one mark
 
@@ -28,23 +29,25 @@ class Marks:
 
 
 def marks_of(cells: pd.DataFrame) -> np.ndarray:
-    """1 for a mark, 0 for none and -1 for any other text, as int8 [rows, columns]."""
-    marks = np.empty(cells.shape, np.int8)
+    """1 for a mark, 0 for none, a weight between them, and -1 for any other text [rows, columns]."""
+    marks = np.empty(cells.shape, np.float32)
     for at, column in enumerate(cells):
         codes, texts = pd.factorize(cells[column])
-        marks[:, at] = np.array([_MARKS.get(_plain(text), -1) for text in texts])[codes]
+        marks[:, at] = np.array([_mark(text) for text in texts])[codes]
     return marks
 
 
-def _plain(text: str) -> str:
-    """Also 1 for 1.000e+00, as NumPy writes it."""
-    return folded(re.sub(r"(?<=\d)[eE]\+?0+$", "", text))
+def _mark(text: str) -> float:
+    if _NUMBER.fullmatch(text):
+        return number if (number := float(text.replace(",", "."))) <= 1 else -1
+    return _MARKS.get(folded(text), -1)
 
 
-def mark_columns(cells: pd.DataFrame) -> list[str]:
-    """The columns of marks and blanks. A stray cell does not count: its row is listed later."""
+def mark_columns(cells: pd.DataFrame, weights: bool = False) -> list[str]:
+    """The columns of marks and blanks, or also of `weights`. A stray cell's row is listed later."""
     sample = marks_of(cells.iloc[:: len(cells) // SAMPLE + 1])
-    strays, marked = (sample < 0).sum(0), (sample > 0).sum(0)
+    marked = ((sample > 0) if weights else (sample == 1)).sum(0)
+    strays = (sample != 0).sum(0) - marked
     return cells.columns[(strays == 0) | (strays <= np.minimum(marked, max(1, len(sample) / 20)))].tolist()
 
 

@@ -11,7 +11,6 @@ from metaderm.data.layout.find_files import upload_note
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
 from metaderm.data.options import DataOptions, is_off
-from metaderm.data.parts import part_of_path
 from metaderm.data.source import COLUMNS, LESION, MASK, NO_GROUP_IDS, ORIGIN, Source
 from metaderm.data.split import divided_by_parts
 from metaderm.data.tables.files import attribute_name
@@ -38,17 +37,17 @@ def _role(role: str, columns: list[str]) -> str:
 
 
 def source_of(name: str, joined: Listing, locator: Locator, options: DataOptions, notes: list[str]) -> Source:
-    """The source, with its groups, parts, masks and attributes.
+    """The source, with its groups, masks and attributes.
 
     Args:
         name: of the dataset.
-        joined: a row for each image, with its label and cells.
+        joined: a row for each image, with its label, part and cells.
         locator: of the folder that holds the images.
-        options: the columns of ids, and whether parts and masks are turned off.
+        options: the columns of ids, and whether masks are turned off.
         notes: all that the steps had to say.
     """
     cells, found = joined.cells, joined.found
-    table = found[["id", "label", ORIGIN]].assign(image=found["id"], part=_parts(found, options, notes))
+    table = found[["id", "label", ORIGIN, "part"]].assign(image=found["id"])
     used = [*found["id"], *(os.path.relpath(mask, locator.root) for mask in found[MASK] if mask)]
     notes += locator.spare_note(used)
     table[MASK] = _masks(joined, locator, options, notes)
@@ -93,26 +92,6 @@ def _problems(found: pd.DataFrame) -> dict[str, str]:
         image: f"{no_file} (row {row})" if no_file else f"{image}: row {row} {no_label}"
         for image, row, no_file, no_label in bad[["id", "row", "no_file", "no_label"]].to_numpy()
     }
-
-
-def _parts(found: pd.DataFrame, options: DataOptions, notes: list[str]) -> pd.Series | str:
-    """From a column or the class folders, or else from the names of the tables or of the images' folders."""
-    if is_off(options.part_column):
-        return ""
-    if found["part"].any():
-        return found["part"]
-    folders = found["id"].map(lambda image: image.rpartition("/")[0])
-    in_paths = folders.map({folder: part_of_path(folder) for folder in folders.unique()})
-    whole = (in_paths != "")[found[ORIGIN].notna()].all() and "inner" not in found
-    for parts, origin in (
-        (found["named_part"], "tables"),
-        (in_paths.where(in_paths.notna() & whole, ""), "folders"),
-    ):
-        if len(sizes := Counter(filter(None, parts))) > 1:
-            listed = ", ".join(f"{part} ({size:,})" for part, size in sorted(sizes.items()))
-            notes.append(f"The names of the {origin} give the parts: {listed}.")
-            return parts
-    return ""
 
 
 def _masks(joined: Listing, locator: Locator, options: DataOptions, notes: list[str]) -> pd.Series:

@@ -8,8 +8,9 @@ import pandas as pd
 from metaderm.data.layout.class_folders import read_class_folders
 from metaderm.data.layout.find_files import find_files, with_any_file
 from metaderm.data.layout.find_labels import find_labels
+from metaderm.data.layout.find_parts import with_named_parts
 from metaderm.data.layout.find_tables import find_tables, read_listing
-from metaderm.data.layout.image_columns import image_columns
+from metaderm.data.layout.image_columns import image_columns, numbering_columns
 from metaderm.data.layout.join_tables import join_tables
 from metaderm.data.layout.links import linked
 from metaderm.data.layout.listing import Listing
@@ -27,7 +28,8 @@ from metaderm.text import some
 def read(place: Path, options: DataOptions) -> Source:
     """Read the table `place` alone, or everything in the folder `place`."""
     if place.is_file():
-        return _one_table("custom", read_listing(place, options), _locator(place.parent, options), options)
+        locator = _locator(place.parent, options)
+        return _one_table("custom", read_listing(place, locator, options), locator, options)
     if not place.is_dir():
         raise not_found("custom", place, "")
     locator, notes = _locator(place, options), list[str]()
@@ -68,6 +70,8 @@ def _read(
 ) -> Source:
     check_named_columns([table.cells for table in given], options, notes)
     columns = {table: image_columns(table, locator, options) for table in given}
+    if not any(columns.values()):
+        columns = {table: numbering_columns(table, locator) for table in given}
     tables = [find_files(table, columns[table], locator, options) for table in given if columns[table]]
     tables = linked(tables, [table for table in given if not columns[table]], locator, options, notes)
     if not tables and given and (options.label_column or not whole_folder):
@@ -85,4 +89,7 @@ def _read(
 
     tables = with_any_file(find_labels(tables, class_folders, options, notes), locator, notes)
     notes += understood(tables)
-    return source_of(name, join_tables(tables, notes), locator, options, notes)
+    used = {table.path for table in tables}
+    others = [file for file in locator.files if file not in used] if whole_folder and locator.listed else []
+    joined = with_named_parts(join_tables(tables, notes), locator, others, options, notes)
+    return source_of(name, joined, locator, options, notes)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from metaderm.data.options import DataOptions, is_off
-from metaderm.data.parts import PARTS
+from metaderm.data.parts import part_named
 from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError, unknown
-from metaderm.text import comma_list, comma_text, folded
+from metaderm.text import comma_list, comma_text
 
 
 def _with(stems: str, endings: str) -> tuple[str, ...]:
@@ -83,7 +83,7 @@ def candidates(table: pd.DataFrame, role: str, options: DataOptions) -> list[str
         keys = set(map(column_key, rank)) - taken
         found = [column for column in table.columns if column_key(column) in keys]
         if role == "part":  # 'part' may be a part of the body
-            found = [name for name in found if any(PARTS.get(folded(cell)) for cell in set(table[name]))]
+            found = [name for name in found if any(map(part_named, set(table[name])))]
         if found:
             return found
     return []

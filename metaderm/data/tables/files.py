@@ -6,7 +6,7 @@ import io
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from metaderm.data.tables.records import json_rows, parquet_rows
+from metaderm.data.tables.records import json_list_rows, json_rows, parquet_rows
 from metaderm.data.tables.workbooks import read_sheets
 from metaderm.errors import MetadermError, unknown
 from metaderm.store.inputs import protect
@@ -23,12 +23,13 @@ from metaderm.store.outputs import write_output
 from metaderm.text import folded, printable, some
 
 WORKBOOKS = (".xlsx", ".xlsm")
-UNREAD = (".xls", ".ods", ".numbers", ".json", ".xml")
+UNREAD = (".xls", ".ods", ".numbers", ".xml")
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", *WORKBOOKS, ".xls", ".ods")
 MAX_BYTES = 500 << 20
 HEADER_WITHIN = 50  # rows
 DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_LISTED = re.compile(rf'^([^{DELIMITERS}"]+\.[A-Za-z]{{3,4}}) +(?=[^{DELIMITERS}]+$)')  # 'a/1.jpg 3'
 
 Row = tuple[int, Sequence[str]]  # its number in the file, and its cells
 
@@ -59,19 +60,21 @@ def read_table(
     hints: Sequence[str] = (),
     encoding: str | None = None,
     rows: int | None = None,
+    is_data: Callable[[Sequence[str]], bool] = lambda cells: False,
 ) -> pd.DataFrame:
     """Read a table whose cells all stay text, stripped, with '' for an empty one.
 
     The index holds each row's number in the file, for messages. Title rows and empty rows are passed over.
 
     Args:
-        path: a CSV, TSV, xlsx, JSON Lines or Parquet file.
+        path: a CSV, TSV, xlsx, JSON, JSON Lines or Parquet file.
         required: columns that it must have. One that matches in any case or spacing takes this name.
         optional: columns that it may have, which are renamed in the same way.
         sheet: of an xlsx file.
         hints: more names by which to know the header; such columns keep their spelling.
         encoding: of a text file that is not UTF-8.
         rows: read no more rows of a CSV or TSV file than so many.
+        is_data: whether a first row without a known name is no header. Columns are then `column 1` and so on.
     """
     protect(path := Path(path).expanduser())
     names = dict.fromkeys(map(column_key, hints), "") | {
@@ -90,12 +93,18 @@ def read_table(
         elif path.suffix.lower() == ".parquet":
             found, header = [*parquet_rows(path)], 0
         elif path.suffix.lower() == ".jsonl":
-            found, header = [*json_rows(path, io.StringIO(_text(path, encoding), newline=None))], 0
+            found, header = [*json_rows(path, io.StringIO(read_text(path, encoding), newline=None))], 0
+        elif path.suffix.lower() == ".json":
+            found, header = [*json_list_rows(path, read_text(path, encoding))], 0
         else:
-            found = _text_rows(path, _text(path, encoding), names, rows)
+            found = _text_rows(path, read_text(path, encoding), names, rows)
     except OSError as error:
         raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
-    table = _frame(path, found, names, _header(found, names)[1] if header is None else header)
+    if header is None:
+        (known, _), header = _header(found, names)
+        if found and not known and is_data(found[header][1]):
+            found.insert(header, (0, [""] * len(found[header][1])))
+    table = _frame(path, found, names, header)
     if absent := [name for name in required if name not in table]:
         raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
     return table
@@ -187,8 +196,8 @@ def _content(path: Path) -> bytes:
     return content
 
 
-def _text(path: Path, encoding: str | None) -> str:
-    """`encoding` is only for a file that needs it: one command also reads tables that metaderm wrote."""
+def read_text(path: Path, encoding: str | None) -> str:
+    """The text of the file `path`. `encoding` is only for one that is not UTF-8, as metaderm's own are."""
     content, cause = _content(path), ""
     for name in dict.fromkeys(("UTF-8", encoding or "UTF-8")):
         try:
@@ -205,6 +214,8 @@ def _text(path: Path, encoding: str | None) -> str:
 
 def _text_rows(path: Path, text: str, names: dict[str, str], limit: int | None) -> list[Row]:
     lines = io.StringIO(text, newline="").readlines()
+    if all(_LISTED.match(line) for line in lines if line.strip()):
+        lines = [_LISTED.sub(r"\1\t", line) for line in lines]
 
     def fit(delimiter: str) -> tuple[int, int]:
         with suppress(csv.Error):

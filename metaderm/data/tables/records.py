@@ -1,4 +1,4 @@
-"""The cells of JSON Lines and Parquet files as text, with the header as the first row."""
+"""The cells of JSON, JSON Lines and Parquet files as text, with the header as the first row."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -25,6 +25,17 @@ def json_rows(path: Path, lines: Iterable[str]) -> Rows:
         if not isinstance(records[number], dict):
             raise MetadermError(f"{path}, row {number}: this is not one JSON object.")
     return _rows(path, records)
+
+
+def json_list_rows(path: Path, text: str) -> Rows:
+    """The objects in the list that is the `text` of the file `path`, numbered from 1."""
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise MetadermError(f"{path} is damaged: {error}.") from error
+    if not (isinstance(records, list) and all(isinstance(record, dict) for record in records)):
+        raise MetadermError(f"{path} is not a list with one object for each row. Export it as CSV.")
+    return _rows(path, dict(enumerate(records, 1)))
 
 
 def parquet_rows(path: Path) -> Rows:
