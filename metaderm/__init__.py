@@ -27,6 +27,8 @@ _HOMES = {
     "Record": "results.record",
     "read_record": "results.record",
     "Classifier": "predict",
+    "save_predictions": "reports.prediction_files",
+    "format_contents": "reports.classifier_contents",
     "format_results": "reports.results",
     "score_predictions": "runs.external",
     "make_leaderboard": "leaderboard.leaderboard",

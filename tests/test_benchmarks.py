@@ -32,6 +32,10 @@ FEW_SHOT = "{runs}/few-shot"
 # A command, a pattern that its output must hold, and any further fixtures that it needs.
 RUNS = [
     (f"accuracy/ablate_best.py {ISIC} --set size=32 --set episodes=4", r"on the head +\d"),
+    (
+        "accuracy/candidates.py --datasets isic2018 --shots 5 --episodes 2 --set size=32",
+        r"reference +3 +5 +\d",
+    ),
     ("accuracy/checklist.py speed --sizes 16 --repeats 1", r"gating weights: \d+ ms"),
     ("accuracy/checklist.py rule {data}/tables/derm7pt/release_v0/meta/meta.csv", "on 2 of 2 rows"),
     (f"accuracy/checklist.py gates --seeds 0 1 --classes 2 3 --images 40 {TINY}", r"all \| \d+ \| \d+"),

@@ -128,9 +128,12 @@ def test_no_head_data_is_needed_and_nothing_is_cached(files):
     )
     predictions = classifier.fit("support").classify("support/c3")
     assert classifier.classes == ["c1", "c3", "c5"]
-    for own in predictions:
-        assert sum(own.probabilities.values()) == pytest.approx(1)
-        assert (Path(own.nearest[0].image).name, own.nearest[0].similarity) == (Path(own.image).name, 1)
+    for answer in predictions:
+        assert sum(answer.probabilities.values()) == pytest.approx(1)
+        assert (Path(answer.nearest[0].image).name, answer.nearest[0].similarity) == (
+            Path(answer.image).name,
+            1,
+        )
     assert classifier.predict("support/c3").count("c3") >= 4
     assert {name for name, size in cache_usage().items() if size != before[name]} <= {"hashes"}
 
@@ -168,9 +171,9 @@ def test_a_model_file_cannot_choose_code_to_run(run, files):
     run()
     Classifier("runs").fit("support").save("model.safetensors")
     Path("planted.py").write_text("open('ran', 'w')")
-    tensors, facts = load_weights(Path("model.safetensors"))
+    tensors, header = load_weights(Path("model.safetensors"))
     for change in ({"learner": "planted.py:X"}, {"backbone": "planted.py:X"}, {"learner": "lda:X"}):
-        save_weights(Path("sent.safetensors"), tensors, facts | change)
+        save_weights(Path("sent.safetensors"), tensors, header | change)
         with pytest.raises(MetadermError, match="other code"):
             Classifier.load("sent.safetensors")
     assert not Path("ran").exists()
@@ -203,17 +206,17 @@ def test_a_taxonomy_model_gives_each_level(stripes, files, metaderm):
         stripes(), taxonomy="tree.csv", backbone="plain", preset="quick", settings=tiny, out="tree"
     )
     words = "predict", "--model", "tree", "all/0.png"
-    (own,) = json.loads(metaderm(*words, "--json"))
-    odd = sum(own["probabilities"][name] for name in ("c1", "c3", "c5"))
-    assert own["levels"]["parity"] == pytest.approx({"even": 1 - odd, "odd": odd}, abs=1e-5)
-    assert own["distance"] < 1e-4  # it is a training image
+    (answer,) = json.loads(metaderm(*words, "--json"))
+    odd = sum(answer["probabilities"][name] for name in ("c1", "c3", "c5"))
+    assert answer["levels"]["parity"] == pytest.approx({"even": 1 - odd, "odd": odd}, abs=1e-5)
+    assert answer["distance"] < 1e-4  # it is a training image
     table = pd.read_csv(io.StringIO(metaderm(*words, "--format", "csv")))
     assert table["p(parity=odd)"][0] == pytest.approx(odd, abs=1e-5)
     assert f"odd {odd:.0%}" in metaderm(*words)
     assert "takes no support set" in metaderm(*words, "--support", "support")
 
     Classifier("tree").save("tree.safetensors")
-    assert Classifier.load("tree.safetensors").classify("all/0.png")[0].levels == own["levels"]
+    assert Classifier.load("tree.safetensors").classify("all/0.png")[0].levels == answer["levels"]
     save_weights(Path("masks.safetensors"), {}, {"kind": "segmenter"})
     with pytest.raises(MetadermError, match="holds a segmenter"):
         Classifier("masks.safetensors")
@@ -221,17 +224,19 @@ def test_a_taxonomy_model_gives_each_level(stripes, files, metaderm):
 
 def test_a_checklist_model_gives_each_criterion_and_the_score(stripes, files, metaderm):
     dataset, rng = stripes(), np.random.default_rng(0)
-    columns = {name: rng.choice(list(own.classes), len(dataset)) for name, own in CRITERIA.items()}
+    columns = {
+        name: rng.choice(list(criterion.classes), len(dataset)) for name, criterion in CRITERIA.items()
+    }
     dataset = replace(dataset, table=dataset.table.assign(**columns))
     train_checklist(dataset, preset="quick", settings={"size": 32, "steps": 2}, out="list")
     words = "predict", "--model", "list", "all/0.png"
-    (own,) = json.loads(metaderm(*words, "--json"))
-    assert own["tasks"].keys() == {"diagnosis", *CRITERIA}
+    (answer,) = json.loads(metaderm(*words, "--json"))
+    assert answer["tasks"].keys() == {"diagnosis", *CRITERIA}
     table = pd.read_csv(io.StringIO(metaderm(*words, "--format", "csv"))).iloc[0]
     found = [name for name in CRITERIA if table[f"label({name})"] in ("atypical", "irregular", "present")]
     major = {"pigment_network", "blue_whitish_veil", "vascular_structures"}
-    assert own["score"] == table["score"] == len(found) + len(major.intersection(found))
-    assert re.search(rf"7-point score +{own['score']}\n", metaderm(*words))
+    assert answer["score"] == table["score"] == len(found) + len(major.intersection(found))
+    assert re.search(rf"7-point score +{answer['score']}\n", metaderm(*words))
 
 
 def test_pixels_fit_and_embed_as_their_files_do(run, files):

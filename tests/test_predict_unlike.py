@@ -13,7 +13,7 @@ from metaderm.data.images.plain_frames import plain_frames
 from metaderm.predict.unlike import FIXED_THRESHOLD, Reference, nearest_distances
 
 
-def test_left_out_distances_skip_the_own_group_and_copies():
+def test_left_out_distances_skip_their_group_and_copies():
     points = np.random.default_rng(0).normal(size=(13, 5))
     points[12] = points[0]
     distances, groups = cdist(points, points, "cosine"), np.append(np.arange(12) // 3, 0)
@@ -65,8 +65,8 @@ def test_frames_without_skin_are_flagged_by_any_model_and_file(run, metaderm):
     queries = [files[0], "grey.png", "blank.png"]
     words = "predict", "--model", "runs", "--support", "support.csv", *queries
     found = json.loads(metaderm(*words, "--json", "--save", "new.safetensors"))
-    assert [own["reason"] for own in found] == ["", "no skin colour", "blank"]
-    assert [own["unlike"] for own in found] == [False, True, True]
+    assert [answer["reason"] for answer in found] == ["", "no skin colour", "blank"]
+    assert [answer["unlike"] for answer in found] == [False, True, True]
     assert metaderm(*words).count("UNLIKE") == 2
 
     grouped = Classifier("runs").fit(files, list(table["label"]), list(table["group"])).classify(queries)
@@ -75,7 +75,7 @@ def test_frames_without_skin_are_flagged_by_any_model_and_file(run, metaderm):
     assert b"lesion-0" not in Path("new.safetensors").read_bytes()
 
     one_shot = Classifier("runs").fit([files[1], files[-1]], ["a", "b"])
-    assert [own.unlike for own in one_shot.classify(queries[1:])] == [True, True]
+    assert [answer.unlike for answer in one_shot.classify(queries[1:])] == [True, True]
     assert one_shot.classify(files[0], max_distance=0)[0].reason == "far"
     grey_support = Classifier("runs").fit(["grey.png", files[-1]], ["a", "b"])
     assert not grey_support.classify("grey.png")[0].unlike
@@ -92,5 +92,5 @@ def test_bad_images_are_all_named_and_skipped_only_on_request(run, stripes, caps
     with pytest.raises(MetadermError, match=r"(?s)000\.png.*299\.png.*--skip-bad-images"):
         classifier.classify("new")
     found = classifier.classify("new", skip_bad_images=True)
-    assert [Path(own.image).stem for own in found] == [f"{number:03}" for number in range(1, 299)]
+    assert [Path(answer.image).stem for answer in found] == [f"{number:03}" for number in range(1, 299)]
     assert "299.png" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """`metaderm predict`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from metaderm.errors import MetadermError, unknown
 
 
 def predict(
-    images: Annotated[list[Path] | None, Argument(help="Images, or folders of them.")] = None,
+    images: Annotated[list[Path] | None, Argument(help="Images, folders of them, or tables.")] = None,
     support: options.Support = None,
     classes: Annotated[
         str | None, Option(help="In place of --support: a comma list of diseases, for --learner zeroshot.")
@@ -20,17 +21,24 @@ def predict(
         Option(help="The --out folder of bench or train, one record in it, or a file from --save."),
     ] = None,
     learner: Annotated[
-        str | None, Option(help="Default: portable. With --model, chooses among its runs.")
+        str | None, Option(help="Default: portable, or best with --reference. With --model, chooses a run.")
     ] = None,
     backbone: Annotated[
         str | None, Option(help="Default: the learner's own. With --model, chooses among its runs.")
     ] = None,
+    reference: Annotated[
+        Path | None, Option(help="Unlabelled images to whiten by, such as a clinic's archive. More accurate.")
+    ] = None,
+    unit: Annotated[
+        str | None, Option(help="image, or case: one answer for all photos of a lesion. Default: as saved.")
+    ] = None,
     assignments: options.Set = None,
-    image_column: Annotated[str | None, Option(help="The support table's column of images.")] = None,
+    image_column: Annotated[str | None, Option(help="The tables' column of images.")] = None,
     label_column: Annotated[str | None, Option(help="The support table's column of diagnoses.")] = None,
     group_column: Annotated[
         str | None, Option(help="The support table's column of patients, cases or lesions, or 'none'.")
     ] = None,
+    case_column: Annotated[str | None, Option(help="The tables' column of lesions, for --unit case.")] = None,
     sheet: Annotated[str | None, Option(help="The sheet of an xlsx file.")] = None,
     encoding: Annotated[str | None, Option(help="The encoding of a table that is not UTF-8.")] = None,
     class_level: Annotated[int | None, Option(help="The depth of the class folders, counted from 1.")] = None,
@@ -47,52 +55,86 @@ def predict(
         Option(help="Flag images farther than this from the model's own. Default: 5% false alarms."),
     ] = None,
     save: Annotated[Path | None, Option(help="Save the fitted classifier as FILE.safetensors.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Also write the answers as FILE.csv, FILE.json, or FILE.html with photos.")
+    ] = None,
+    show: Annotated[bool, Option("--list", help="List the classifier's classes and examples.")] = False,
     form: Annotated[str, Option("--format", help="table, csv or json.")] = "table",
     as_json: options.Json = False,
     device: options.Device = "auto",
 ) -> None:
     """Classify new images from a few labelled ones, or with a trained model. This is not a diagnosis.
 
-    An image that is unlike the support set or the training images is flagged.
+    An answer has candidates, the classes that cannot be ruled out, and is unsure unless there is just one.
 
     Example: metaderm predict --support examples/ new_images/
     """
+    gc.set_threshold(20_000)  # importing torch and timm makes many objects, and none is garbage
     from metaderm.config.settings import single
     from metaderm.predict import DISCLAIMER, Classifier
+    from metaderm.predict.photos import named_cases
     from metaderm.progress import note
-    from metaderm.reports.predictions import FORMATS, unlike_warning
+    from metaderm.reports.classifier_contents import format_contents, reliability
+    from metaderm.reports.prediction_files import check_out, save_predictions
+    from metaderm.reports.predictions import FORMATS, prediction_notes
+    from metaderm.text import printable
 
     form, settings = "json" if as_json else form, single(assignments)
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     if support and classes:
         raise MetadermError("--support already names the classes. Leave out --classes.")
-    if not (support or classes or model) or not (images or save):
+    if not (support or classes or model) or (out and not images):
         raise MetadermError("Give --support or --model, and the images to classify.")
-    classifier = Classifier(model, learner=learner, backbone=backbone, settings=settings, device=device)
+    if show and images:
+        raise MetadermError("--list shows what a classifier holds. Classify images in another command.")
+    classifier = Classifier(
+        model,
+        learner=learner,
+        backbone=backbone,
+        settings=settings,
+        reference=reference,
+        unit=unit,
+        device=device,
+    )
+    of_tables = {
+        "image_column": image_column,
+        "case_column": case_column,
+        "encoding": encoding,
+        "image_root": image_root,
+        "skip_bad_images": skip_bad_images,
+    }
+    queries = named_cases(images, classifier.unit, **of_tables) if images else []
+    if out:
+        check_out(out, sum(map(len, queries)))
     if support:
         classifier.fit(
             support,
-            image_column=image_column,
             label_column=label_column,
             group_column=group_column,
             sheet=sheet,
-            encoding=encoding,
             class_level=class_level,
             unmarked=unmarked,
             several_labels=several_labels,
-            image_root=image_root,
-            skip_bad_images=skip_bad_images,
+            **of_tables,
         )
     if classes:
         classifier.fit_names(classes)
+    contents = classifier.contents
     if save:
         classifier.save(save)
         note(f"Saved the classifier as {save}")
-    if images:
-        predictions = classifier.classify(images, max_distance, skip_bad_images)
-        print(FORMATS[form](predictions))
-        if form != "table" and (warning := unlike_warning(predictions)):
-            note(warning)
-    if form != "table":
-        note(DISCLAIMER)
+    text, notes = "", reliability(contents)
+    if queries:
+        predictions = classifier.classify(queries, max_distance, skip_bad_images)
+        text, notes = FORMATS[form](predictions), prediction_notes(predictions, contents)
+    elif show or not save:
+        text = format_contents(contents, form)
+    footer = "\n".join(map(printable, [*notes, DISCLAIMER]))
+    if text:
+        print(f"{text}\n\n{footer}" if form == "table" else text)
+    if not text or form != "table":
+        note(footer)
+    if out:
+        save_predictions(predictions, contents, out)
+        note(f"Wrote the answers to {out}")

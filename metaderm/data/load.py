@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from metaderm.data.assembly import Assembly, assemble
+from metaderm.data.cases import with_lesions
 from metaderm.data.catalog import DATASETS, default_folder
 from metaderm.data.crossing import crossed
 from metaderm.data.dataset import Dataset
@@ -14,7 +15,7 @@ from metaderm.data.folders import image_files
 from metaderm.data.images.reading import bad_images
 from metaderm.data.options import READ_BY, DataOptions, changed
 from metaderm.data.selection import select
-from metaderm.data.source import ORIGIN, Source
+from metaderm.data.source import LESION, ORIGIN, Source
 from metaderm.data.sources import (
     custom,
     demo,
@@ -30,7 +31,7 @@ from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
 from metaderm.text import counted, printable
 
-__all__ = ["image_files", "labelled_images", "read_dataset"]
+__all__ = ["image_files", "labelled_images", "listed_images", "read_dataset"]
 
 _READERS = {
     "demo": demo.read,
@@ -43,6 +44,7 @@ _READERS = {
     "medmnist": medmnist.read,
     "custom": custom.read,
 }
+_UNUSED = dict.fromkeys(("group_column", "group_pattern", "part_column", "mask_column"), "none")
 _ADVICE = "Mend them, or add --skip-bad-images to go on without them as a partial copy."
 
 
@@ -53,16 +55,27 @@ def read_dataset(name: str, data: str | Path | None = None, **options: Any) -> D
 
 
 def labelled_images(path: str | Path, **options: Any) -> pd.DataFrame:
-    """The `path`, `image`, `label` and `group` of each image in class folders or a table. Opens no image."""
-    unused = dict.fromkeys(("group_column", "group_pattern", "part_column", "mask_column"), "none")
-    chosen = data_options(**unused | options)
-    source = select(_read_source("custom", path, chosen), chosen)
+    """The `path`, `image`, `label`, `group` and `case` of each image in class folders or a table.
+
+    It opens no image. The case is "" where the image's lesion is not known.
+    """
+    chosen = data_options(**_UNUSED | options)
+    return _found_images(_read_source("custom", path, chosen), chosen)
+
+
+def listed_images(path: str | Path, **options: Any) -> pd.DataFrame:
+    """As `labelled_images`, for a table whose images need no labels."""
+    chosen = data_options(**_UNUSED | {"group_column": None} | options)
+    return _found_images(custom.read_unlabelled(Path(path).expanduser().absolute(), chosen), chosen)
+
+
+def _found_images(source: Source, options: DataOptions) -> pd.DataFrame:
+    source = select(with_lesions(source, options), options)
     found = source.table[ORIGIN].notna()
-    _report([source.missing[name] for name in source.table["id"][~found]], source.notes, chosen)
+    _report([source.missing[name] for name in source.table["id"][~found]], source.notes, options)
     table = source.table[found].reset_index(drop=True)
-    return table[["image", "label", "group"]].assign(path=table[ORIGIN].map(Path))[
-        ["path", "image", "label", "group"]
-    ]
+    table = table.assign(path=table[ORIGIN].map(Path), case=table[LESION])
+    return table[["path", "image", "label", "group", "case"]]
 
 
 def data_options(**options: Any) -> DataOptions:

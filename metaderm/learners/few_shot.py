@@ -12,14 +12,26 @@ from torch import Tensor, nn
 from metaderm.backbones.encoder import Encoder, Features
 from metaderm.compute import Compute
 from metaderm.errors import MetadermError
+from metaderm.learners.cases import case_probabilities, pooled
 from metaderm.learners.support import Support
 from metaderm.learners.task import Task, squared_distances
 from metaderm.models.model import Model, ModelInfo, probabilities_of
+from metaderm.store.documents import Frozen
 from metaderm.store.weights import Weights
 from metaderm.training.adapt import State
 from metaderm.training.network import Network
 
 CPU_BATCH_BYTES = 8 << 20  # stays in the cache
+
+
+class LeftOut(Frozen):
+    """What became of one example while its group was left out of the support set."""
+
+    example: int  # the row of its first photo
+    group: int
+    answer: str
+    misfit: float  # of its true class
+    distance: float  # to the nearest image that stayed in
 
 
 class FewShotInfo(ModelInfo):
@@ -37,6 +49,10 @@ class FewShotInfo(ModelInfo):
     flops: int | None = None
     support_names: list[str] = []
     support_labels: list[str] = []
+    support_cases: list[int] | None = None
+    support_temperature: float = 1  # fitted to the left-out examples
+    left_out: list[LeftOut] | None = None  # None until it has been tried
+    whitened_by: int = 0  # a user's unlabelled images, in place of the head
 
 
 class Rule(nn.Module):
@@ -67,6 +83,11 @@ class FewShotModel(Network):
         self.distance_scale = sharpness  # what a squared distance of 1 takes from a logit
         self.space: nn.Module = nn.Identity()
         self.info = FewShotInfo()
+
+    @property
+    def pools_cases(self) -> bool:
+        """Whether a case is one embedding to it. Images and maps have no useful mean."""
+        return self.needs == ("embeddings",)
 
     def logits(self, task: Task) -> Tensor:
         """[E, Q, W]: a score for each query and class of each episode."""
@@ -130,9 +151,12 @@ class FewShotModel(Network):
         support = support.in_turns().to(self.encoder.device)
         classes = sorted(set(support.labels or support.named))
         ways = torch.as_tensor(np.searchsorted(classes, support.labels), device=self.encoder.device)
-        features = {name: values[None] for name, values in self.compared(support.features).items()}
+        features = self.compared(support.features)
+        if support.cases is not None and self.pools_cases:
+            ways = ways[support.first_photos]
+            features = {"embeddings": pooled(features["embeddings"], support.cases)}
         # No file holds images.
-        features = {name: features.get(name, torch.empty(1, 0)) for name in self.needs}
+        features = {name: features.get(name, torch.empty(0))[None] for name in self.needs}
         task = self.task_of(features, ways, features, [classes])
         adapted = self.adapt(task) if adapted is None else {name: t[None] for name, t in adapted.items()}
         return FittedModel(self, support, task, adapted)
@@ -168,7 +192,13 @@ class FittedModel(Model):
     info: FewShotInfo
 
     def __init__(self, source: FewShotModel, support: Support, task: Task, adapted: State) -> None:
-        described = {"support_names": support.names, "support_labels": support.labels, "plain": support.plain}
+        described: dict[str, Any] = {
+            "support_names": support.names,
+            "support_labels": support.labels,
+            "plain": support.plain,
+        }
+        cases = None if support.cases is None else support.cases.tolist()
+        described |= {"support_cases": cases, "support_temperature": 1, "left_out": None}
         info = source.info.model_copy(
             update={"kind": "classifier", "classes": tuple(task.class_names[0])} | described
         )
@@ -184,13 +214,28 @@ class FittedModel(Model):
     def reference_encoder(self) -> Encoder:
         return self.source.encoder
 
-    def probabilities(self, features: Features) -> np.ndarray:
-        shots = np.median(list(Counter(self.info.support_labels).values()) or 0)
-        temperatures = self.info.temperatures
+    @property
+    def temperature(self) -> float:
+        """That of the validation run with the nearest number of shots, times that of the support set."""
+        counts = Counter(self.support.labels[row] for row in self.support.first_photos)
+        shots, temperatures = np.median(list(counts.values()) or 0), self.info.temperatures
         nearest = min(temperatures, key=lambda known: abs(known - shots), default=0)
-        with torch.no_grad():
-            logits = self.logits(features) / temperatures.get(nearest, 1)
-        return probabilities_of(logits, (len(features["embeddings"]), len(self.classes)))
+        return temperatures.get(nearest, 1) * self.info.support_temperature
+
+    @torch.no_grad()
+    def probabilities(self, features: Features) -> np.ndarray:
+        shape = len(features["embeddings"]), len(self.classes)
+        return probabilities_of(self.logits(features) / self.temperature, shape)
+
+    @torch.no_grad()
+    def case_probabilities(self, features: Features, cases: np.ndarray) -> np.ndarray:
+        """[C, classes] as in `bench`, for photos whose cases [N] are numbered in order of appearance."""
+        if (count := cases.max() + 1) == len(cases):
+            return self.probabilities(features)
+        if not self.source.pools_cases:
+            return case_probabilities(self.probabilities(features)[None], cases[None], count)[0]
+        logits = self.classifier(pooled(self.space(features["embeddings"]), cases))
+        return probabilities_of(logits / self.temperature, (count, len(self.classes)))
 
     def stored(self) -> Weights:
         known = {"reference": self.reference, "reference_groups": self.reference_groups}

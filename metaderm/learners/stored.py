@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from metaderm.backbones.encoder import Encoder
@@ -50,18 +51,32 @@ def refitted(model: FewShotModel, weights: Weights) -> FittedModel:
     tensors, info = {name: tensor.to(model.encoder.device) for name, tensor in weights[0].items()}, model.info
     features = {"embeddings": tensors["reference"]} | {x: tensors[f"reference_{x}"] for x in model.needs[1:]}
     groups = tensors["reference_groups"].cpu().numpy()
-    support = Support(info.support_names, info.support_labels, groups, features, info.plain, info.classes)
-    return model.fit(support, section(tensors, "fitted"))
+    cases = None if info.support_cases is None else np.array(info.support_cases)
+    support = Support(
+        info.support_names, info.support_labels, groups, features, info.plain, info.classes, cases
+    )
+    fitted = model.fit(support, section(tensors, "fitted"))
+    fitted.info = fitted.info.model_copy(
+        update={"left_out": info.left_out, "support_temperature": info.support_temperature}
+    )
+    return fitted
 
 
-def without_head(learner: str, backbone: str | None, settings: Settings) -> FewShotModel:
+def without_head(
+    learner: str, backbone: str | None, settings: Settings, reference: bool = False
+) -> FewShotModel:
+    """A frozen network and a learner. With `reference`, the caller is to fit its space to other images."""
     layers = [sectioned(settings)]
-    method = resolve_method(learner, backbone, identified(learner, Learner, LEARNERS)[0].without_head, layers)
+    fitter = identified(learner, Learner, LEARNERS)[0]
+    whitening = {"features": "whitened-parts"} if fitter.features == "raw" else {}
+    method = resolve_method(learner, backbone, whitening if reference else fitter.without_head, layers)
     check_settings([method], layers)
-    if not method.backbone.frozen or method.learner.reference_count:
+    trains = not method.backbone.frozen or method.learner.module_recipe()
+    if trains or (method.learner.reference_count and not reference):
         raise MetadermError(
             f"{method.title} has to learn from a dataset's head first. "
             "Run `metaderm bench`, then pass its --out folder as --model."
+            + ("" if trains else " Or give unlabelled images as --reference.")
         )
     encoder = method.encoder()
     model = method.model(encoder, width := len(encoder.probe()), 0)

@@ -1,7 +1,10 @@
 """The labelled examples that a few-shot model is fitted to."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -22,6 +25,8 @@ class Support:
     features: Features  # the encoder's own, before any whitening
     plain: dict[str, float]  # the images' `plain_shares`
     named: tuple[str, ...] = ()  # the classes, where it has no images and only their names are known
+    cases: np.ndarray | None = None  # numbers in order of appearance, if a shot is all photos of a lesion
+    files: list[Path | None] | None = None  # where the images were read from; no file keeps them
 
     @classmethod
     def read(
@@ -52,6 +57,19 @@ class Support:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def case_numbers(self) -> np.ndarray:
+        """[N]. Without `cases`, each photo is one."""
+        return np.arange(len(self)) if self.cases is None else self.cases
+
+    @property
+    def first_photos(self) -> np.ndarray:
+        """[C] the row that stands for each case."""
+        return np.unique(self.case_numbers, return_index=True)[1]
+
+    def file(self, row: int) -> Path | None:
+        return self.files[row] if self.files else None
+
     def take(self, rows: np.ndarray) -> Self:
         return replace(
             self,
@@ -59,6 +77,8 @@ class Support:
             labels=[self.labels[at] for at in rows],
             groups=pd.factorize(self.groups[rows])[0],
             features={name: values[rows] for name, values in self.features.items()},
+            cases=None if self.cases is None else pd.factorize(self.cases[rows])[0],
+            files=[self.file(at) for at in rows],
         )
 
     def to(self, device: torch.device) -> Self:
@@ -66,5 +86,6 @@ class Support:
 
     def in_turns(self) -> Self:
         """With the classes alternating, as they do in an episode."""
-        turns = pd.Series(self.labels).groupby(self.labels).cumcount()
+        counters: dict[str, count[int]] = defaultdict(count)
+        turns = [next(counters[label]) for label in self.labels]
         return self.take(np.lexsort((np.array(self.labels), turns)))

@@ -1,27 +1,32 @@
 """The one entry to every kind of model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from metaderm.backbones.embed import pixel_features
 from metaderm.compute import local_compute
 from metaderm.config.settings import Settings
-from metaderm.data.folders import image_files, is_image
-from metaderm.data.images.reading import bad_images, read_batches, read_image, read_images, squeeze
-from metaderm.errors import MetadermError
+from metaderm.data.cases import case_leaders
+from metaderm.data.images.reading import read_images
+from metaderm.errors import MetadermError, unknown
 from metaderm.learners.few_shot import FewShotModel, FittedModel
 from metaderm.learners.stored import without_head
 from metaderm.learners.support import Support
 from metaderm.models.model import Model
 from metaderm.models.whole import WholeModel
+from metaderm.predict.answers import Answerer
+from metaderm.predict.contents import Contents, contents_of
+from metaderm.predict.left_out import leave_out
+from metaderm.predict.photos import Case, Images, named_cases, read_cases, squeezed
 from metaderm.predict.prediction import Prediction
-from metaderm.predict.support import check_support, joined_to_saved, nearest_examples, read_support
-from metaderm.predict.unlike import MIN_GROUPS, Reference
+from metaderm.predict.support import check_support, joined_to_saved, support_table, texts
+from metaderm.predict.unlike import MIN_GROUPS
+from metaderm.predict.whitening import check_whitening, whiten_by_files
 from metaderm.progress import note
 from metaderm.results.lookup import find_result, temperatures
 from metaderm.results.model_files import open_model
@@ -30,9 +35,9 @@ from metaderm.results.study import Study
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
 from metaderm.store.weights import weights_bytes
-from metaderm.text import comma_list, counted, file_text, some
+from metaderm.text import comma_list, counted, some
 
-Images = str | Path | Iterable[str | Path]
+UNITS = ("image", "case")
 
 
 class Classifier:
@@ -44,9 +49,12 @@ class Classifier:
         model: The `--out` folder of `bench` or `train`, a record or study, or a file from `save`. Without
             one, a pretrained network is used as it is.
         learner: Chooses among the runs in `model`, or names your own code. Without a model, the default is
-            `portable`.
+            `portable`, or `best` if there is a `reference`.
         backbone: The same, for the backbone. The default is the learner's own.
         settings: Changes to the learner and the backbone. An earlier run keeps its own.
+        reference: Unlabelled images to whiten by, in place of a head: files, folders or tables.
+        unit: With "case", the photos in one folder, or of one lesion in a table, are one example or query.
+            The default is that of a saved classifier, or "image".
         device: auto, cpu, cuda, cuda:N or mps.
     """
 
@@ -57,6 +65,8 @@ class Classifier:
         learner: str | None = None,
         backbone: str | None = None,
         settings: Settings | None = None,
+        reference: Images | None = None,
+        unit: str | None = None,
         device: str = "auto",
     ) -> None:
         self._params = {
@@ -64,19 +74,34 @@ class Classifier:
             "learner": learner,
             "backbone": backbone,
             "settings": settings,
+            "reference": reference,
+            "unit": unit,
             "device": device,
         }
+        if unit not in (None, *UNITS):
+            raise unknown("unit", str(unit), UNITS)
+        whitens = reference is not None
+        self._reference = (
+            [] if reference is None else [file for case in named_cases(reference) for file in case]
+        )
         opened: Model | FewShotModel
         if model is None:
-            opened = without_head(learner or "portable", backbone, settings or {}).to(
-                local_compute(device).device
+            opened = without_head(
+                learner or ("best" if whitens else "portable"), backbone, settings or {}, whitens
             )
+            opened.to(local_compute(device).device)
         elif settings:
             raise MetadermError("An earlier run keeps its own settings, so --set cannot go with --model.")
         else:
-            opened = _opened(model, learner, backbone, device)
+            opened = _opened(model, learner, backbone, device, unit or UNITS[0])
         self._opened = opened
         self._fitted = opened if isinstance(opened, Model) else None
+        self._support = opened.support if isinstance(opened, FittedModel) else None
+        self.unit = unit or ("case" if self._support and self._support.cases is not None else "image")
+        if whitens:
+            check_whitening(self._few_shot("--reference"), len(self._reference))
+            if self._support is not None:
+                self._take(self._support)
 
     @classmethod
     def load(cls, path: str | Path, **options: Any) -> Self:
@@ -84,7 +109,7 @@ class Classifier:
 
         Args:
             path: Its file.
-            options: `learner`, `backbone` and `device`, as for `Classifier`.
+            options: The other arguments of `Classifier`.
         """
         return cls(path, **options)
 
@@ -135,6 +160,11 @@ class Classifier:
             )
         return self._fitted
 
+    @property
+    def contents(self) -> Contents:
+        """Its classes and examples, and its leave-one-out accuracy."""
+        return contents_of(self._tried())
+
     def fit(
         self,
         images: Images,
@@ -147,26 +177,17 @@ class Classifier:
         They replace the examples of an earlier `fit`, and are added to those of a saved classifier.
 
         Args:
-            images: Tables, folders of class folders, or image files.
-            labels: One for each image file.
-            groups: The files' lesions or patients, which set the threshold for unlike images.
+            images: Tables, folders of class folders, image files, or a list of files for each case.
+            labels: One for each image file or case.
+            groups: Their lesions or patients, which are left out together.
             options: How a table is read, as for the dataset `custom`.
         """
         info = self._few_shot().info
         saved = info.support_labels
-        places = [images] if isinstance(images, str | Path) else list(images)
-        if labels is None and places and all(map(_holds_labels, places)):
-            table = read_support([Path(place).expanduser() for place in places], set(saved), options)
-        else:
-            paths = [str(path) for path in _files(places)]
-            table = pd.DataFrame(
-                {"path": paths, "image": paths, "label": _texts(labels, len(paths)), "group": ""}
-            )
-        if groups is not None:
-            table["group"] = _texts(groups, len(table), "group")
+        table = support_table(images, labels, groups, set(saved), self.unit, options)
         check_support([*dict.fromkeys(saved), *table["label"]])  # before the images are read
         pixels = read_images(list(table["path"]), self.size)
-        self._fit(pixels, *(list(table[column]) for column in ("label", "image", "group")))
+        self._fit(pixels, table)
         if saved:
             added = counted(len(self.model.reference) - len(saved), "example")
             note(f"Added {added} to the saved {len(saved):,}. The classes are now: {some(self.classes, 20)}.")
@@ -190,8 +211,9 @@ class Classifier:
             groups: Their lesions or patients.
         """
         names = [str(at) for at in range(len(pixels))]
-        joins = names if groups is None else _texts(groups, len(pixels), "group")
-        self._fit(self._squeezed(pixels), _texts(labels, len(pixels)), names, joins)
+        joins = names if groups is None else texts(groups, len(pixels), "group")
+        table = pd.DataFrame({"image": names, "label": texts(labels, len(pixels)), "group": joins})
+        self._fit(squeezed(pixels, self.size), table.assign(path=None))
         return self
 
     def fit_names(self, classes: str | Sequence[str]) -> Self:
@@ -205,7 +227,7 @@ class Classifier:
             raise MetadermError("Only a learner that reads names needs no examples. Try --learner zeroshot.")
         if len(set(names)) < 2:
             raise MetadermError("--classes takes the names of at least 2 classes, with commas between them.")
-        self._fitted = source.fit(Support.of_names(source.encoder, names))
+        self._take(Support.of_names(source.encoder, names))
         return self
 
     def embed(self, pixels: np.ndarray) -> np.ndarray:
@@ -214,23 +236,30 @@ class Classifier:
         Args:
             pixels: uint8 [N, H, W, 3].
         """
-        model = self._opened.source if isinstance(self._opened, FittedModel) else self._opened
-        return model.space(pixel_features(model.encoder, self._squeezed(pixels))["embeddings"]).cpu().numpy()
+        model = self._opened if isinstance(self._opened, WholeModel) else self._whitened()
+        embeddings = pixel_features(model.encoder, squeezed(pixels, self.size))["embeddings"]
+        return model.space(embeddings).cpu().numpy()
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """[images, classes], with the columns in the order of `classes`.
 
         Args:
-            images: Files, or folders that stand for their images.
+            images: Files, folders or tables that stand for their images, or a list of files for each case.
         """
-        model, chunks = self.model, self._chunks(_files(images))
-        return np.concatenate([model.probabilities(model.read_pixels(pixels)) for _, pixels in chunks])
+        model, parts = self.model, []
+        for _, pixels, cases in read_cases(self._queries(images), self.size):
+            features = model.read_pixels(pixels)
+            few_shot = isinstance(model, FittedModel)
+            parts.append(
+                model.case_probabilities(features, cases) if few_shot else model.probabilities(features)
+            )
+        return np.concatenate(parts)
 
     def predict(self, images: Images) -> list[str]:
         """Each image's likeliest class.
 
         Args:
-            images: Files, or folders that stand for their images.
+            images: Files, folders or tables that stand for their images, or a list of files for each case.
         """
         return [self.classes[way] for way in self.predict_proba(images).argmax(1)]
 
@@ -242,50 +271,33 @@ class Classifier:
             labels: The true class of each.
         """
         predicted = self.predict(images)
-        return float(np.mean(np.array(predicted) == np.array(_texts(labels, len(predicted)))))
+        return float(np.mean(np.array(predicted) == np.array(texts(labels, len(predicted)))))
 
     def classify(
         self, images: Images, max_distance: float | None = None, skip_bad_images: bool = False
     ) -> list[Prediction]:
-        """Each image's label and probabilities, whether it is unlike the model's own images, and the rest.
+        """Each query's label, probabilities and candidates, and whether it is unlike the model's own images.
 
         Args:
-            images: Files, or folders that stand for their images.
+            images: Files, folders or tables that stand for their images, or a list of files for each case.
             max_distance: Replaces the threshold on the distance to the nearest of the model's own images.
             skip_bad_images: Go on without those that cannot be read.
         """
         if max_distance is not None and not 0 <= max_distance <= 2:
             raise MetadermError(f"--max-distance is a cosine distance, from 0 to 2, not {max_distance}.")
-        model, predictions = self.model, []
-        reference = Reference(model.reference, model.reference_groups.cpu().numpy(), model.info.plain)
-        threshold = reference.threshold if max_distance is None else max_distance
-        for files, pixels in self._chunks(_files(images), skip_bad_images):
-            features = model.read_pixels(pixels)
-            probabilities, details = model.probabilities(features), model.details(features)
+        model, predictions = self._tried(), []
+        answer = Answerer(model, max_distance)
+        for photos, pixels, cases in read_cases(self._queries(images), self.size, skip_bad_images):
+            features = unadapted = model.read_pixels(pixels)
             if model.reference_encoder is not model.encoder:
-                features = pixel_features(model.reference_encoder, pixels)
-            distances, reasons = reference.judge(pixels, features["embeddings"], threshold)
-            nearest = nearest_examples(model, features["embeddings"])
-            predictions += [
-                Prediction(
-                    image=file_text(str(file)),
-                    label=self.classes[probabilities[at].argmax()],
-                    probabilities=dict(zip(self.classes, probabilities[at].tolist(), strict=True)),
-                    unlike=bool(reasons[at]),
-                    reason=str(reasons[at]),
-                    distance=round(float(distances[at]), 6),
-                    threshold=round(threshold, 6),
-                    nearest=nearest[at],
-                    **vars(details[at]),
-                )
-                for at, file in enumerate(files)
-            ]
+                unadapted = pixel_features(model.reference_encoder, pixels)
+            predictions += answer(photos, pixels, cases, features, unadapted["embeddings"])
         if not len(model.reference):
             note("Without examples to compare with, only blank images and those without skin are flagged.")
-        elif max_distance is None and not reference.calibrated:
+        elif max_distance is None and not answer.reference.calibrated:
             note(
                 f"With fewer than {MIN_GROUPS} groups of images to compare with, a fixed distance of "
-                f"{threshold} decides which are unlike them. It suits the default model; "
+                f"{answer.threshold} decides which are unlike them. It suits the default model; "
                 "--max-distance sets another."
             )
         return predictions
@@ -298,53 +310,63 @@ class Classifier:
         """
         if Path(path).suffix != ".safetensors":
             raise MetadermError(f"A classifier's file name must end in .safetensors, unlike {path}.")
-        write_output(Path(path), weights_bytes(*self.model.stored()))
+        write_output(Path(path), weights_bytes(*self._tried().stored()))
 
-    def _few_shot(self) -> FewShotModel:
+    def _few_shot(self, option: str = "--support") -> FewShotModel:
         if isinstance(self._opened, FittedModel):
             return self._opened.source
         if isinstance(self._opened, Model):
             raise MetadermError(
                 f"A {self.kind} classifier has learned its classes from a whole dataset, and takes no "
-                "support set. Leave out --support, or give a run of `metaderm bench` as --model."
+                f"support set. Leave out {option}, or give a run of `metaderm bench` as --model."
             )
         return self._opened
 
-    def _fit(self, pixels: np.ndarray, labels: list[str], names: list[str], groups: list[str]) -> None:
+    def _whitened(self) -> FewShotModel:
+        """The reference images are read only now, so that a mistake in the support set shows at once."""
+        if self._reference:
+            whiten_by_files(self._few_shot(), self._reference)
+            self._reference = []
+        return self._few_shot()
+
+    def _fit(self, pixels: np.ndarray, table: pd.DataFrame) -> None:
         source = self._few_shot()
-        support = Support.read(source.encoder, source.needs, pixels, labels, names, groups)
+        columns = (list(table[column]) for column in ("label", "image", "group"))
+        support = replace(
+            Support.read(source.encoder, source.needs, pixels, *columns), files=list(table["path"])
+        )
+        if "case" in table:
+            support = replace(support, cases=pd.factorize(case_leaders(table["case"], table["label"]))[0])
         if isinstance(self._opened, FittedModel):
             support = joined_to_saved(support, self._opened.support)
         check_support(support.labels)
-        self._fitted = source.fit(support)
+        self._take(support)
 
-    def _chunks(self, files: list[Path], skip: bool = False) -> Iterator[tuple[list[Path], np.ndarray]]:
-        """Unless bad images are skipped, those after the first are only read, to name them all."""
-        problems: dict[int, str] = {}
-        for places, pixels in read_batches(
-            lambda at: read_image(files[at], self.size), range(len(files)), problems
-        ):
-            if skip or not problems:
-                yield [files[at] for at in places], pixels
-        listed = [problems[at] for at in sorted(problems)]
-        if len(listed) == len(files) or (listed and not skip):
-            raise bad_images(listed, "Fix or remove them, or go on without them with --skip-bad-images.")
-        if listed:
-            note(str(bad_images(listed, "They have no label in the output.")))
+    def _take(self, support: Support) -> None:
+        source = self._whitened()
+        if "images" in source.needs and "images" not in support.features:
+            raise MetadermError("This learner trains on its support images, which a saved classifier lacks.")
+        self._support = support.in_turns()
+        self._fitted = source.fit(self._support)
+        if source.info.calibrated:
+            leave_out(self._fitted, self._support, with_temperature=True)
 
-    def _squeezed(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = np.asarray(pixels[:])
-        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3 or not pixels.size:
-            raise MetadermError(
-                f"Pixels must be uint8 [images, height, width, 3], not {pixels.dtype} {list(pixels.shape)}."
-            )
-        if pixels.shape[1:3] == (self.size, self.size):
-            return pixels
-        return np.stack([np.asarray(squeeze(Image.fromarray(image), self.size)) for image in pixels])
+    def _tried(self) -> Model:
+        """The model, once its examples have been left out. That takes further fits, so it is done late."""
+        model = self.model
+        if isinstance(model, FittedModel) and self._support is not None and model.info.left_out is None:
+            leave_out(model, self._support)
+        return model
+
+    def _queries(self, images: Images) -> list[Case]:
+        cases = named_cases(images, self.unit)
+        if isinstance(self._opened, WholeModel) and any(len(case) > 1 for case in cases):
+            raise MetadermError(f"A {self.kind} classifier reads single photos. Leave out --unit case.")
+        return cases
 
 
 def _opened(
-    model: str | Path | Record | Study, learner: str | None, backbone: str | None, device: str
+    model: str | Path | Record | Study, learner: str | None, backbone: str | None, device: str, unit: str
 ) -> Model | FewShotModel:
     if isinstance(model, str | Path) and (path := Path(model).expanduser()).suffix == ".safetensors":
         if not path.is_file():
@@ -354,21 +376,5 @@ def _opened(
     result = find_result(model, learner, backbone)
     opened = result.open_model(learner=learner, backbone=backbone, device=device)
     if isinstance(result, Record):
-        opened.info = opened.info.model_copy(update={"temperatures": temperatures(result)})
+        opened.info = opened.info.model_copy(update={"temperatures": temperatures(result, unit=unit)})
     return opened
-
-
-def _holds_labels(place: object) -> bool:
-    return isinstance(place, str | Path) and not is_image(Path(place).name)
-
-
-def _texts(labels: Sequence[Any] | None, count: int, kind: str = "label") -> list[str]:
-    if labels is None or len(labels) != count:
-        raise MetadermError(f"Give one {kind} for each of the {count} support images.")
-    return [str(label) for label in labels]
-
-
-def _files(images: Images) -> list[Path]:
-    if not (files := image_files(images)):
-        raise MetadermError("There are no images to read.")
-    return files

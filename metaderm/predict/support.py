@@ -1,4 +1,4 @@
-"""A user's labelled examples: reading them, adding them to saved ones, and finding the nearest."""
+"""A user's labelled examples: reading them, and adding them to saved ones."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from metaderm.data.folders import is_image, list_files
 from metaderm.data.labels import one_spelling
@@ -17,17 +16,13 @@ from metaderm.data.load import labelled_images
 from metaderm.data.parts import PARTS
 from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
-from metaderm.learners.few_shot import FittedModel
 from metaderm.learners.support import Support
-from metaderm.learners.task import cosines
-from metaderm.models.model import Model
-from metaderm.predict.prediction import Neighbour
+from metaderm.predict.photos import Images, folder_cases, named_cases, places_of
 from metaderm.predict.unlike import same_images
 from metaderm.progress import note
 from metaderm.text import file_text, folded, some
 
 MAX_SUPPORT = 5000
-NEAREST = 3
 
 
 def joined_to_saved(new: Support, saved: Support) -> Support:
@@ -50,6 +45,7 @@ def joined_to_saved(new: Support, saved: Support) -> Support:
             f"To add to it, give its earlier images again ({some(kept.names)}), as in "
             "--support EARLIER --support MORE."
         )
+    cases = np.append(new.case_numbers, len(new) + kept.case_numbers)
     share = len(new) / (len(new) + len(kept))
     return Support(
         new.names + kept.names,
@@ -57,21 +53,9 @@ def joined_to_saved(new: Support, saved: Support) -> Support:
         np.append(new.groups, new.groups.max() + 1 + kept.groups),
         {name: torch.cat([values, kept.features[name]]) for name, values in new.features.items()},
         {kind: share * new.plain[kind] + (1 - share) * kept.plain[kind] for kind in new.plain},
+        cases=None if new.cases is None and kept.cases is None else pd.factorize(cases)[0],
+        files=[part.file(row) for part in (new, kept) for row in range(len(part))],
     )
-
-
-def nearest_examples(model: Model, embeddings: Tensor) -> list[list[Neighbour]]:
-    """For each of the encoder's embeddings [N, D], the most similar support images, if the model has any."""
-    if not isinstance(model, FittedModel):
-        return [[] for _ in embeddings]
-    names, labels = model.info.support_names, model.info.support_labels
-    similarities, places = cosines(model.space(embeddings), model.space(model.reference)).topk(
-        min(NEAREST, len(names))
-    )
-    return [
-        [Neighbour(names[at], labels[at], round(value, 4)) for at, value in zip(near, values, strict=True)]
-        for near, values in zip(places.tolist(), similarities.tolist(), strict=True)
-    ]
 
 
 def check_support(labels: Sequence[str]) -> None:
@@ -82,19 +66,80 @@ def check_support(labels: Sequence[str]) -> None:
         )
 
 
+def texts(values: Sequence[Any] | None, count: int, kind: str = "label") -> list[str]:
+    if values is None or len(values) != count:
+        raise MetadermError(f"Give one {kind} for each of the {count} support images.")
+    return [str(value) for value in values]
+
+
+def support_table(
+    images: Images,
+    labels: Sequence[Any] | None,
+    groups: Sequence[Any] | None,
+    classes: Collection[str],
+    unit: str,
+    options: dict[str, Any],
+) -> pd.DataFrame:
+    """The `path`, `image`, `label` and `group` of each photo of `Classifier.fit`, and any `case`."""
+    places = places_of(images)
+    if labels is None and places and all(map(_holds_labels, places)):
+        table = read_support([Path(place).expanduser() for place in places], classes, options)
+        if groups is not None:
+            table["group"] = texts(groups, len(table), "group")
+        if unit == "case" and not table["case"].any():
+            note(
+                "Each example is a case of one photo. To join photos, give each lesion a folder in that of "
+                "its class, or name a table's column of lesions with --case-column."
+            )
+        return table if unit == "case" else table.drop(columns="case")
+    cases = named_cases(places)
+    joins = [""] * len(cases) if groups is None else texts(groups, len(cases), "group")
+    rows = [
+        (file, file_text(str(file)), label, group, str(number))
+        for number, (case, label, group) in enumerate(
+            zip(cases, texts(labels, len(cases)), joins, strict=True)
+        )
+        for file in case
+    ]
+    table = pd.DataFrame(rows, columns=["path", "image", "label", "group", "case"])
+    return table if unit == "case" or len(rows) > len(cases) else table.drop(columns="case")
+
+
+def _holds_labels(place: object) -> bool:
+    return isinstance(place, str | Path) and not is_image(Path(place).name)
+
+
 def read_support(places: Sequence[Path], classes: Collection[str], options: dict[str, Any]) -> pd.DataFrame:
-    """The `path`, `image`, `label` and `group` of the images in tables, or in folders of class folders.
+    """The `path`, `image`, `label`, `group` and `case` of the images in tables, or in class folders.
 
     Where there are other examples, of `classes` or in another place, a folder may hold a single class.
     """
     tables = []
     for place in places:
         table = _single_class(place, classes) if classes or len(places) > 1 else None
-        tables.append(labelled_images(place, **{"group_column": None} | options) if table is None else table)
+        table = labelled_images(place, **{"group_column": None} | options) if table is None else table
+        tables.append(table if table["case"].any() else table.assign(case=_lesion_folders(place, table)))
     table = pd.concat(tables, keys=range(len(tables)), names=["place"]).reset_index("place")
     # An image without a group goes by its own name, which an image in another place may share.
     groups = table["place"].astype(str) + "/" + table["group"]
-    return table.assign(label=table["label"].map(one_spelling(table["label"])), group=groups)
+    cases = (table["place"].astype(str) + "/" + table["case"]).where(table["case"] != "", "")
+    return table.assign(label=table["label"].map(one_spelling(table["label"])), group=groups, case=cases)
+
+
+def _lesion_folders(place: Path, table: pd.DataFrame) -> list[str]:
+    """In class folders, each image's own folder below that of its class, or ""."""
+    if not place.is_dir() or _has_table(list_files(place)):
+        return [""] * len(table)
+    return [
+        folder if folded(label) in map(folded, Path(image).parts[:-2]) else ""
+        for folder, label, image in zip(
+            folder_cases(list(table["path"])), table["label"], table["image"], strict=True
+        )
+    ]
+
+
+def _has_table(files: Sequence[str]) -> bool:
+    return any(file.lower().endswith(TABLE_SUFFIXES) for file in files)
 
 
 def _single_class(place: Path, classes: Collection[str]) -> pd.DataFrame | None:
@@ -102,7 +147,7 @@ def _single_class(place: Path, classes: Collection[str]) -> pd.DataFrame | None:
     files = list_files(place) if place.is_dir() else []
     images = Locator(place).photographs(filter(is_image, files)) if files else []
     parts = [file_text(image).split("/") for image in images]
-    if len({path[0] for path in parts}) != 1 or any(file.lower().endswith(TABLE_SUFFIXES) for file in files):
+    if len({path[0] for path in parts}) != 1 or _has_table(files):
         return None
     known, (top, *_) = set(map(folded, classes)), parts[0]
     if min(map(len, parts)) != 2 and folded(top) not in known:
@@ -116,4 +161,4 @@ def _single_class(place: Path, classes: Collection[str]) -> pd.DataFrame | None:
         (place / image, "/".join(path), path[0].strip(), path[1])
         for image, path in zip(images, parts, strict=True)
     ]
-    return pd.DataFrame(rows, columns=["path", "image", "label", "group"])
+    return pd.DataFrame(rows, columns=["path", "image", "label", "group"]).assign(case="")

@@ -27,6 +27,13 @@ def nearest_distances(embeddings: Tensor, references: Tensor) -> np.ndarray:
     return (1 - cosines(embeddings.cpu().double(), references.cpu().double()).amax(1)).clamp(min=0).numpy()
 
 
+def least_of_cases(values: np.ndarray, cases: np.ndarray) -> np.ndarray:
+    """[C] the least of each case's values [N], for cases [N] that are numbered from 0."""
+    least = np.full(cases.max() + 1, np.inf)
+    np.minimum.at(least, cases, values)
+    return least
+
+
 def same_images(embeddings: Tensor, others: Tensor) -> np.ndarray:
     """[N, M] whether each of [N, D] is a copy of each of [M, D]."""
     return (1 - cosines(embeddings.cpu().double(), others.cpu().double()) < SAME_IMAGE).numpy()
@@ -44,15 +51,22 @@ class Reference:
     plain: Mapping[str, float]  # their `plain_shares`
 
     @cached_property
+    def _distances(self) -> Tensor:
+        embeddings = self.embeddings.cpu().double()
+        return 1 - cosines(embeddings, embeddings)
+
+    @property
+    def groups_with_copies(self) -> np.ndarray:
+        """[M] the groups, once those that hold copies of one image are joined."""
+        first_copy = (self._distances < SAME_IMAGE).fill_diagonal_(True).byte().argmax(1).numpy()
+        return joined(self.groups, np.stack([np.arange(len(first_copy)), first_copy], 1))
+
+    @cached_property
     def left_out_distances(self) -> np.ndarray:
         """From one image of each group to the nearest image of another. Copies count as one group."""
-        embeddings = self.embeddings.cpu().double()
-        distances = 1 - cosines(embeddings, embeddings)
-        first_copy = (distances < SAME_IMAGE).fill_diagonal_(True).byte().argmax(1).numpy()
-        groups = joined(self.groups, np.stack([np.arange(len(first_copy)), first_copy], 1))
-        _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+        _, firsts, numbers = np.unique(self.groups_with_copies, return_index=True, return_inverse=True)
         same = torch.as_tensor(numbers[firsts, None] == numbers)
-        return distances[firsts].masked_fill(same, torch.inf).amin(1).numpy()
+        return self._distances[firsts].masked_fill(same, torch.inf).amin(1).numpy()
 
     @property
     def calibrated(self) -> bool:
@@ -66,11 +80,17 @@ class Reference:
         return float(np.quantile(self.left_out_distances, 1 - FALSE_ALARMS, method="weibull"))
 
     def judge(
-        self, pixels: np.ndarray, embeddings: Tensor, threshold: float
+        self, pixels: np.ndarray, embeddings: Tensor, threshold: float, cases: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[N] each image's distance, and [N] why it is unlike the references, or ""."""
-        distances = nearest_distances(embeddings, self.embeddings)
+        """[C] each case's distance, and [C] why it is unlike the references, or "".
+
+        Without `cases` [N], each image is one. A case is far if all its photos are, and plain if any is.
+        """
+        cases = np.arange(len(pixels)) if cases is None else cases
+        distances = least_of_cases(nearest_distances(embeddings, self.embeddings), cases)
         reasons = {
-            kind: found for kind, found in plain_frames(pixels).items() if self.plain[kind] <= FALSE_ALARMS
+            kind: np.bincount(cases, found) > 0
+            for kind, found in plain_frames(pixels).items()
+            if self.plain[kind] <= FALSE_ALARMS
         } | {FAR: ~(distances <= threshold)}
         return distances, np.select(list(reasons.values()), list(reasons), "")

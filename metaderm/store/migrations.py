@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+# Before `portable` had these settings, it did what they do at zero.
+_PLAIN_PORTABLE = {"spread_weight": 0.0, "noise_share": 0.0}
 # Settings that are newer than format 1, each at the value that was then built in.
 FORMAT_1_SETTINGS = {
     "input_colors": "raw",
@@ -10,6 +12,7 @@ FORMAT_1_SETTINGS = {
     "train_crop": 1.0,
     "contrast_weight": 0.0,
     "adapt_layers": "all",
+    **_PLAIN_PORTABLE,
 }
 # How the names of tensors began before format 3, and how they begin now.
 _NAMES = {r"(network\.|fitted\.)?heads?\.": r"\1classifier.", r"fitted\.body\.": "fitted.encoder."}
@@ -21,6 +24,8 @@ def migrated_model(tensors: dict[str, Any], header: dict[str, Any]) -> tuple[dic
     found = header.pop("format")
     if found < 2 and "settings" in header:
         header["settings"] = FORMAT_1_SETTINGS | header["settings"]
+    if header.get("learner") == "portable":
+        header["settings"] = _PLAIN_PORTABLE | header["settings"]
     if found < 3:
         # A checkpoint has no kind.
         renamed = _NAMES | (_CHECKLIST_NAMES if header.get("kind", "checklist") == "checklist" else {})

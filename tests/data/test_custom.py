@@ -241,7 +241,7 @@ def test_a_folder_without_labels_says_what_is_needed(tmp_path, photos):
 
 def test_labelled_images_need_no_split_and_cache_nothing(tmp_path, photos):
     table = labelled_images(photos(tmp_path, ["a/1.jpg", "b/1.jpg"]))
-    assert table.to_numpy().tolist() == [
+    assert table.drop(columns="case").to_numpy().tolist() == [
         [tmp_path / f"{x}/1.jpg", f"{x}/1.jpg", x, f"{x}/1.jpg"] for x in "ab"
     ]
     assert not os.listdir(os.environ["METADERM_CACHE"])  # noqa: PTH208

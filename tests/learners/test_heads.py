@@ -105,7 +105,20 @@ def test_portable_is_the_nearest_mean_in_units_of_the_querys_distance():
         unit = cdist(query, means.mean(0, keepdims=True), "sqeuclidean")
         return softmax(-8 / 2 / 2 * cdist(query, means, "sqeuclidean") / unit, 1)
 
-    compare(Portable(prior_shots=5, sharpness=8), reference)
+    compare(Portable(prior_shots=5, sharpness=8, spread_weight=0), reference)
+
+
+def test_portable_whitens_by_the_support_set_and_makes_up_for_noisy_means():
+    def reference(support, labels, query):
+        means, shots = np.array([support[labels == way].mean(0) for way in range(3)]), np.bincount(labels)
+        centre, residuals = means.mean(0, keepdims=True), support - means[labels]
+        variance = ((support - centre) ** 2).sum() / (len(labels) - 1)
+        inverse = np.linalg.inv(np.eye(support.shape[1]) + 2 * residuals.T @ residuals / variance)
+        distances, unit = (cdist(query, points, "mahalanobis", VI=inverse) ** 2 for points in (means, centre))
+        return softmax(-8 * np.mean(shots / (shots + 5)) / 2 * (distances / unit - 0.5 / shots), 1)
+
+    learner = Portable(prior_shots=5, sharpness=8, spread_weight=2, noise_share=0.5)
+    compare(learner, reference, np.array([0, 1, 2, 0, 0, 2]))
 
 
 def test_whitening_gives_the_within_class_mahalanobis_metric():

@@ -18,7 +18,8 @@ from metaderm.data.folders import image_files
 from metaderm.data.images.reading import read_images
 from metaderm.data.options import changed
 from metaderm.errors import MetadermError, unknown
-from metaderm.predict.classifier import Classifier, Images
+from metaderm.predict.classifier import Classifier
+from metaderm.predict.photos import Images
 from metaderm.progress import progress
 from metaderm.store.keys import content_key
 from metaderm.studies.draft import Draft
@@ -112,7 +113,7 @@ def _explain_files(
     model = classifier.model
     check_count(len(files), model.size, "Name fewer.")
     asked = chosen_class(model, of_class, len(files))
-    pixels, predictions = read_images(files, model.size), classifier.classify(files)
+    pixels, predictions = read_images(files, model.size), classifier.classify([[file] for file in files])
     probabilities = np.array([list(answer.probabilities.values()) for answer in predictions])
     predicted = probabilities.argmax(1)
     with progress("Saliency", len(files), unit="image") as bar:

@@ -1,6 +1,7 @@
 """A user's own images: tables of images, labels and ids, or class folders. The steps are in `layout`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -35,6 +36,14 @@ def read(place: Path, options: DataOptions) -> Source:
     locator, notes = _locator(place, options), list[str]()
     tables = find_tables(Path(os.path.normpath(place)), locator, options, notes)
     return _read("custom", tables, locator, options, notes, whole_folder=True)
+
+
+def read_unlabelled(place: Path, options: DataOptions) -> Source:
+    """Read a table of images that need no labels. They all get the same one."""
+    locator, column = _locator(place.parent, options), "_unlabelled"
+    table = read_listing(place, locator, options)
+    table = replace(table, cells=table.cells.assign(**{column: "new"}))
+    return replace(_one_table("custom", table, locator, replace(options, label_column=column)), notes=())
 
 
 def from_frame(name: str, frame: pd.DataFrame, root: Path, options: DataOptions) -> Source:
