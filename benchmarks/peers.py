@@ -3,7 +3,8 @@
     python benchmarks/peers.py [--data DATA/isic2018] [--jobs step-standard,score] [--json]
 
 The peers get an environment of their own, which shares this one's torch so that both sides use the same
-kernels. Building learn2learn needs a C compiler. All jobs take about 20 minutes on two cores.
+kernels. Building learn2learn needs a C compiler. All jobs take about 25 minutes on two cores,
+or 16 with --rounds 1.
 """
 
 import argparse
@@ -65,7 +66,7 @@ def main() -> None:
         "--data", default="", help="ISIC 2018. Without it, generated images give timings only."
     )
     parser.add_argument("--jobs", default="", help="a comma list; all by default")
-    parser.add_argument("--rounds", type=int, default=3, help="each has another seed")
+    parser.add_argument("--rounds", type=int, default=3, help="of each job but to-accuracy, which has 3")
     parser.add_argument(
         "--validation", action="store_true", help="--data is MILK10k, and its validation classes are tested"
     )

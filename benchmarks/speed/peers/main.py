@@ -36,6 +36,7 @@ JOBS = {
     "bench": learning.bench,
     **{f"to-accuracy {name}": partial(learning.to_accuracy, name) for name in LEARNERS},
 }
+SEEDS = 3  # that an accuracy is averaged over, however few rounds the timings get
 ISIC_COUNTS = {"nv": 6705, "mel": 1113, "bkl": 1099, "bcc": 514, "akiec": 327, "vasc": 142, "df": 115}
 
 
@@ -88,7 +89,8 @@ def run(options, scratch: Path) -> tuple[dict[str, float], str]:
     rows = [["job", "ours, s", "peer, s", "ratio", "share of peak", "our accuracy", "the peer's", ""]]
     for name in chosen:
         sides, job, verdict = JOBS[name](work), name.split()[0], ""
-        (ours, theirs), scores = measure(sides, 1 if options.tiny else options.rounds)
+        rounds = SEEDS if job == "to-accuracy" else options.rounds
+        (ours, theirs), scores = measure(sides, 1 if options.tiny else rounds)
         figures[job] = min(round(theirs / ours, 2), figures.get(job, np.inf))  # the worst of a job's rows
         if job == "to-accuracy":
             shortfall = round(max(0.0, scores[1].mean() - scores[0].mean()), 2)
