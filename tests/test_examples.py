@@ -17,6 +17,7 @@ from metaderm.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+METHOD_TUTORIAL = ROOT / "docs/tutorials/method.md"
 AT_MOST = {"steps": 2, "size": 32, "episodes": 8, "adapt_steps": 1, "inner_steps": 1}
 AT_MOST |= {"reference_images": 40, "views": 1, "batch": 8, "module_steps": 2, "train_shots": 4}
 # These need a network, a cluster, other processes or data under an agreement. Only their options are checked.
@@ -127,17 +128,19 @@ def follow(files, metaderm, monkeypatch, offline_siglip):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if STEP.search(page.read_text("utf-8"))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page != METHOD_TUTORIAL and STEP.search(page.read_text("utf-8"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_a_pages_examples_run(follow, page):
     follow(page.read_text("utf-8"))
 
 
-def test_the_example_of_a_trained_module_is_short_and_ends_in_a_table(follow):
-    steps = STEP.finditer((ROOT / "docs/how-to/extending.md").read_text("utf-8"))
-    (example,) = [step for step in steps if "ModuleLearner" in (step["code"] or "")]
+def test_the_method_tutorial_runs_and_its_short_trained_module_ends_in_a_table(follow):
+    text = METHOD_TUTORIAL.read_text("utf-8")
+    (example,) = [step for step in STEP.finditer(text) if "ModuleLearner" in (step["code"] or "")]
     assert example["code"].count("\n") < 50 and not re.search(r"(from|import) metaderm\.", example["code"])
-    follow(example[0])
+    follow(text)
     table = " ".join(Path("weightnet.tex").read_text("utf-8").split())
     assert "WeightNet (ours)" in table and "chosen among 2 settings" in table
 

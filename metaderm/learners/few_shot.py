@@ -112,7 +112,7 @@ class FewShotModel(Network):
         return {name: self.space(part) if name == "embeddings" else part for name, part in features.items()}
 
     def task_of(self, support: Features, labels: Tensor, query: Features, names: list[list[str]]) -> Task:
-        """From `compared` features [E, N, ...], the support's ways [S], and the classes' names [E][W]."""
+        """From `compared` features [E, N, ...], the support's ways [S], and the classes' names [E, W]."""
         first, *extras = dict.fromkeys([*self.needs, *support.keys() & {"attributes"}])
         pairs: dict[str, tuple[Tensor, ...]] = {name: (support[name], query[name]) for name in extras}
         return Task(support[first], labels, query[first], len(names[0]), names, pairs)

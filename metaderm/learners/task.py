@@ -17,7 +17,7 @@ class Task:
         labels: Their ways [S], from 0 and the same in every episode.
         query: The embeddings [E, Q, D] of the images to classify.
         ways: The number of classes.
-        class_names: [E][W].
+        class_names: For each episode, the names of its W classes.
         extras: What the learner `needs`, as (support, query): "maps" [E, N, C, H, W],
             "masks" [E, N, size, size], "attributes" [E, N, A].
     """

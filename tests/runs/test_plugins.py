@@ -30,7 +30,7 @@ class Signed(metaderm.Learner):
 
 
 def test_the_documented_example_runs(run):
-    code = re.search(r"```python\n(.*?)```", (DOCS / "how-to/extending.md").read_text(), re.S)[1]
+    code = re.search(r"```python\n(.*?)```", (DOCS / "tutorials/method.md").read_text(), re.S)[1]
     assert len(code.splitlines()) < 30
     Path("mine.py").write_text(code)
     (record,) = metaderm.bench(
