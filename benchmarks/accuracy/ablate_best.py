@@ -28,10 +28,7 @@ VARIANTS = {
     "  SigLIP alone": ("best", "siglip", {}),
     "  whitened as a whole": ("best", Best.backbone, {"features": "whitened"}),
     "  centred, not whitened": ("best", Best.backbone, {"features": "centered"}),
-    "  class means shrunk more": ("best", Best.backbone, {"prior_shots": 6, "sharpness": 50}),
-    "  logistic regression": ("logistic", Best.backbone, {"features": Best.features}),
     "clap": ("clap", Best.backbone, {}),
-    "  with SigLIP alone": ("clap", "siglip", {}),
     "  without a head, as in predict": ("clap", Best.backbone, {"features": "raw"}),
     "zeroshot": ("zeroshot", "siglip", {}),
     "  centred on the head": ("zeroshot", "siglip", {"features": "centered"}),
@@ -50,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="each is named for its dataset")
     parser.add_argument("--out", default="runs/ablation")
-    parser.add_argument("--set", action="append", default=["episodes=2000"], metavar="NAME=VALUE")
+    parser.add_argument("--set", action="append", default=["episodes=1000"], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     datasets = [validation_data(Path(folder)) for folder in arguments.folders]
     common = NETWORKS | {"reference_images": Best.reference_images} | single(arguments.set)

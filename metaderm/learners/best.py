@@ -36,7 +36,7 @@ class Best(Learner):
 
     features: Comparison = "whitened-parts"
     reference_images: Steps = 600
-    sharpness: Positive = 25.0
+    sharpness: Positive = 30.0
     prior_shots: NonNegative = 2.0
 
     def logits(self, task: Task) -> Tensor:

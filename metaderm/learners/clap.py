@@ -34,7 +34,7 @@ class Clap(NameLearner, Best):
     features: Comparison = Best.features
     reference_images: Steps = Best.reference_images
     sharpness: Positive = Best.sharpness
-    name_weight: NonNegative = 40.0
+    name_weight: NonNegative = 48.0
 
     def logits(self, task: Task) -> Tensor:
         support_scores, query_scores = task.extras["names"]
