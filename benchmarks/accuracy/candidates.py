@@ -115,14 +115,14 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
     parser.add_argument("--split", default="test", help="validation needs a dataset with one such fold")
     parser.add_argument("--ways", type=int, nargs="+", default=[2, 4], help="at most the dataset's")
-    parser.add_argument("--shots", type=int, nargs="+", default=[1, 3, 5])
+    parser.add_argument("--shots", type=int, nargs="+", default=[1, 5])
     parser.add_argument("--episodes", type=int, default=600)
-    parser.add_argument("--draws", type=int, default=150)
+    parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--set", action="append", metavar="NAME=VALUE")
     arguments = parser.parse_args()
     options = {"split": arguments.split, "settings": single(arguments.set)}
     for name in arguments.datasets:
-        dataset, lines = metaderm.load_dataset(name), [["model", "ways", "shots", *COLUMNS]]
+        dataset = metaderm.load_dataset(name)
         tested = dataset.tail if arguments.split == "test" else dataset.validation
         suites = [
             metaderm.sample_episodes(
@@ -133,6 +133,7 @@ def main() -> None:
         ]
         for kind in arguments.models:
             model = model_of(kind, dataset, suites[0], options)
+            lines = [["model", "ways", "shots", *COLUMNS]]
             for suite in suites:
                 lines.append(
                     [
@@ -142,7 +143,7 @@ def main() -> None:
                         *measured(model, dataset, suite, arguments.draws),
                     ]
                 )
-        print(f"{dataset.title}\n{aligned(lines)}\n", flush=True)
+            print(f"{dataset.title}\n{aligned(lines)}\n", flush=True)
 
 
 if __name__ == "__main__":
