@@ -1,5 +1,6 @@
 """How closely each loader's embeddings agree with its library's own example, on real weights.
 
+    hf download timm/ViT-B-16-SigLIP --local-dir ViT-B-16-SigLIP
     python benchmarks/accuracy/loaders.py DATA/isic2018
 
 Prints the lowest cosine over a few photos: on their central squares at the model's size, and on the photos as
@@ -27,7 +28,7 @@ PAIRS = [
     f"siglip={SIGLIP}",
     f"hf:{SIGLIP}={SIGLIP}",
     "hf:facebook/dinov2-small=facebook/dinov2-small",
-    "open_clip:timm/ViT-B-16-SigLIP=hf-hub:timm/ViT-B-16-SigLIP",
+    "open_clip:ViT-B-16-SigLIP=local-dir:ViT-B-16-SigLIP",
 ]
 
 
