@@ -168,6 +168,10 @@ def _check(method: Method) -> None:
         raise MetadermError(f"The needs of {learner_name} must be a tuple, such as ({learner.needs!r},).")
     for need in sorted(set(learner.needs) - set(EXTRAS)):
         raise unknown(f"name in the needs of {learner_name}:", need, EXTRAS)
+    if "maps" in learner.needs and not backbone.reads_pixels:
+        raise MetadermError(
+            f"{learner_name} needs feature maps, but {backbone_name} holds only frozen embeddings."
+        )
     if backbone.pretraining and backbone.family in ("convnet", "classic") and not method.backbone_id.code:
         raise MetadermError(
             f"{backbone_name} starts from random weights, so it has no pretraining. "

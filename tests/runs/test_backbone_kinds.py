@@ -56,6 +56,7 @@ def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, wei
     backbone, settings = KINDS[kind]
     learners = [name for name in LEARNERS if name not in FLOORS]
     refused = {"reptile", "reptile-paper", "fomaml"} if kind in ("frozen", "table") else {"portable"}
+    refused |= {"frn"} if kind == "table" else set()
     for learner in ("zeroshot", "clap"):
         learners.remove(learner)
         with pytest.raises(MetadermError, match=r"frozen|no text tower"):
@@ -63,6 +64,7 @@ def test_every_learner_runs_with_every_kind_of_backbone_or_says_why_not(run, wei
     for learner in refused:
         with pytest.raises(MetadermError, match="frozen"):
             run(learner=learner, backbone=backbone, settings=settings)
+    settings = settings | {"module_steps": 2}
     records = run(
         learner=[n for n in learners if n not in refused], backbone=backbone, settings=settings, episodes=2
     )

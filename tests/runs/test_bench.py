@@ -112,7 +112,7 @@ def other_value(value):
         if isinstance(value, str)
         else not value
         if isinstance(value, bool)
-        else 2 * value
+        else (2 * value or 2)
         if isinstance(value, int)
         else value / 2 + 0.01
     )
@@ -120,9 +120,13 @@ def other_value(value):
 
 @pytest.mark.parametrize("learner", THREE)
 def test_every_setting_is_in_the_key(learner):
-    method = resolve_method(learner)
+    several_views = {"views": 2, "zooms": [1, 0.5]}  # or pairing them would change nothing
+    method = resolve_method(learner, layers=[several_views])
     settings = {name: value for name, value in method.settings.items() if name != "pretraining"}
-    changed = [resolve_method(learner, layers=[{name: other_value(v)}]).key for name, v in settings.items()]
+    changed = [
+        resolve_method(learner, layers=[several_views, {name: other_value(v)}]).key
+        for name, v in settings.items()
+    ]
     assert len({method.key, *changed}) == len(changed) + 1 > 20
 
 
@@ -137,7 +141,7 @@ def test_every_setting_of_the_network_and_its_recipe_is_in_the_trainings_key(str
     changed = [
         key(**{name: other_value(usual)})
         for name, usual in settings.items()
-        if name not in ("pretraining", "views", "zooms")
+        if name not in ("pretraining", "views", "zooms", "pair_views")
     ]
     assert len({key(), *changed}) == len(changed) + 1 > 15
 

@@ -14,10 +14,10 @@ def at_hand(stripes, monkeypatch):
 
     small, load = (
         replace(stripes(classes=5, copies="ignore"), name="isic2018", caveats=()),
-        request.load_dataset,
+        request.read_dataset,
     )
     monkeypatch.setattr(
-        request, "load_dataset", lambda name, data: small if name == small.name else load(name, data)
+        request, "read_dataset", lambda name, data: small if name == small.name else load(name, data)
     )
     for name in ("isic2018", "derm7pt"):
         Path("data", name).mkdir(parents=True)
