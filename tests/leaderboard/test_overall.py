@@ -35,9 +35,8 @@ def mine(ours):
 
     def make(**changes):
         chosen = [r for r in ours if (r.dataset, r.learner, r.ways) == ("isic2018", "best", 2)]
-        return [
-            r.model_copy(update={"key": f"{r.key}{changes}", "learner": "mine"} | changes) for r in chosen
-        ]
+        described = {"learner": "mine", "saw_test_set": False} | changes
+        return [r.model_copy(update={"key": f"{r.key}{changes}"} | described) for r in chosen]
 
     return make
 
@@ -100,7 +99,7 @@ def test_an_interval_narrows_with_another_dataset_but_not_with_the_same_lesions(
 
 def test_a_new_method_lands_beside_ours_on_the_same_data(mine):
     rows, notes = table_of(*mine(name="Mine"))
-    assert rows["Mine"]["mean accuracy"].value == rows["best"]["mean accuracy"].value
+    assert rows["Mine"]["mean accuracy"].value == rows["best (?)"]["mean accuracy"].value
     assert rows["protonet, p4m"]["mean rank"] and "MILK10k" not in rows["Mine"]
     assert "come with metaderm are added for best," in notes
 
