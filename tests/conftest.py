@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,16 +31,15 @@ def offline_siglip(monkeypatch):
     import torch
 
     from metaderm.backbones.loaders.siglip import SiglipLoader
-    from metaderm.backbones.pretrained import Pretrained
 
-    def embed_texts(backbone, texts):
-        width = backbone.skeleton()(torch.zeros(2, 3, 32, 32))[-1].shape[1]
+    def embed_texts(loader, texts):
+        width = loader.image_tower(32, False, True)(torch.zeros(2, 3, 32, 32))[-1].shape[1]
         return torch.tensor(
             np.array([np.random.default_rng([*text.encode()]).normal(size=width) for text in texts])
         )
 
     monkeypatch.setattr(SiglipLoader, "_weights_file", lambda _: None)
-    monkeypatch.setattr(Pretrained, "embed_texts", embed_texts)
+    monkeypatch.setattr(SiglipLoader, "text_tower", lambda loader: partial(embed_texts, loader))
 
 
 @pytest.fixture

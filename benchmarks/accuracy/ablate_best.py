@@ -3,7 +3,7 @@
     python benchmarks/accuracy/ablate_best.py DATA/milk10k DATA/fitzpatrick17k
 
 MILK10k has six validation classes. Of Fitzpatrick17k it takes 600 head images, one a group, and holds out
-their classes in turn. No tail image is read by a network, and every row reuses the first one's embeddings.
+their classes in turn. No tail image is read by a network, and the rows share their embeddings.
 """
 
 import argparse
@@ -20,10 +20,11 @@ from metaderm.reports.tables import aligned
 
 SHOTS = (0, 1, 3, 5)
 NETWORKS = in_scope([Best.defaults], ["timm", Best.backbone])
+TWO_VIEWS = {"views": 2, "zooms": [1, 0.65], "pair_views": True}
 # The learner, its networks, and changes to its settings.
 VARIANTS = {
     "best": ("best", Best.backbone, {}),
-    "  one view": ("best", Best.backbone, {"views": 1, "zooms": [1]}),
+    "  with the turned centre too": ("best", Best.backbone, TWO_VIEWS),
     "  without SigLIP": ("best", "convnext+dinov2", {}),
     "  SigLIP alone": ("best", "siglip", {}),
     "  whitened as a whole": ("best", Best.backbone, {"features": "whitened"}),

@@ -31,7 +31,7 @@ class NamedBackbone:
         if backbone.tune or not backbone.pretrained_on():
             raise MetadermError("lora needs a pretrained network, and takes the place of tune=true.")
         network = backbone.network()
-        for part in network if backbone.networks() else [network]:  # type: ignore[attr-defined]
+        for part in network.children() if backbone.networks() else [network]:
             add_lora(part, backbone.lora, backbone.lora_share)
         return network
 

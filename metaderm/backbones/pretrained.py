@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -154,7 +154,7 @@ class Pretrained(Backbone):
         return "+".join(loader.fingerprint(self.size) for loader in self._loaders())
 
     def networks(self) -> list[Backbone]:
-        kinds = {kind.family: kind for kind in (Timm, Transformers, OpenClip)}
+        kinds: dict[str, Any] = {kind.family: kind for kind in (Timm, Transformers, OpenClip)}
         settings = {item.name: getattr(self, item.name) for item in fields(Pretrained)}
         return [
             kinds[REGISTRY[name].family if name in REGISTRY else family](**settings | {"model": name})

@@ -1,8 +1,8 @@
 """Our most accurate recipe. docs/measurements/accuracy.md has the ablation behind each choice.
 
-Three frozen networks are read at several depths under a central window, on the whole image and on its turned
-centre. Each depth is whitened by the head, and each class mean is shrunk towards the head's mean: a mean of
-few images is mostly noise. That also keeps probabilities calibrated, and classes of unequal size comparable.
+Three frozen networks are read at several depths under a central window. Each depth is whitened by the head,
+and each class mean is shrunk towards the head's mean: a mean of few images is mostly noise. That also keeps
+probabilities calibrated, and classes of unequal size comparable.
 """
 
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ class Best(Learner):
     revision: ClassVar[int] = 2
     backbone: ClassVar[str] = "convnext+dinov2+siglip"
     defaults: ClassVar[Settings] = {
-        **{family: {"readout": "unit-layers", "views": 2} for family in PRETRAINED},
-        backbone: {"size": 160, "zooms": [1, 0.65], "pair_views": True},
+        **{family: {"readout": "unit-layers"} for family in PRETRAINED},
+        backbone: {"size": 160},
     }
     calibrated: ClassVar[bool] = True
 

@@ -59,6 +59,8 @@ class NameLearner(Learner):
 class WithTextSpace(Space):
     """The part that text can be compared with, which is not whitened, followed by a space's embeddings."""
 
+    centre: Tensor
+
     def __init__(self, inner: Space, columns: slice) -> None:
         super().__init__("raw", len(inner.mean))
         self.inner, self.columns = inner, columns

@@ -47,7 +47,7 @@ def test_zeroshot_scores_as_the_cosines_say_wherever_its_network_is_joined(run, 
 
 def test_clap_starts_from_the_names_and_is_best_without_them(run, siglip):
     options = {"backbone": f"hf:{siglip}", "shots": (0, 3), "episodes": 20}
-    same = SETTINGS | {"features": "whitened-parts", "readout": "unit-layers", "views": 2}
+    same = SETTINGS | {"features": "whitened-parts", "readout": "unit-layers"}
     start, later, zeroshot, _, best = run(learner="clap,zeroshot,best", settings=same, **options)
     assert (start.shots, best.shots) == (0, 3) and start.episode_accuracy == zeroshot.episode_accuracy
     assert later.accuracy > start.accuracy

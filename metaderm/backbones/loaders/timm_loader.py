@@ -128,7 +128,7 @@ class TimmLoader(Loader):
             name, config = f"local-dir:{file.parent}", _read_config(file)
         else:
             name, config = self.name, self.published()
-        sized = {"img_size": size} if config.get("fixed_input_size") else {}
+        sized: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
         try:
             return timm.create_model(name, num_classes=0, **arguments | self._given_arguments() | sized)
         except (TypeError, KeyError, ValueError, AssertionError) as error:
