@@ -113,7 +113,8 @@ def test_too_few_examples_rule_nothing_out_and_say_so():
     torch.manual_seed(4)
     points, labels = torch.randn(11, WIDTH), np.array([*[0, 1] * 5, 2])
     few = tried(points[:8], labels[:8])
-    assert candidates(few, 9 * points)[0].all()
+    assert candidates(few, 9 * points[8:], threshold=0.01)[0].all()
+    assert candidates(tried(points[:2], labels[:2]), points, threshold=0.01)[0].all()
     assert "Too few examples" in reliability(contents_of(few))[-1]
     assert reliability(contents_of(tried(points, labels)))[-1].endswith("only one lesion or patient: 2.")
 

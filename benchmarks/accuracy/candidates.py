@@ -37,7 +37,7 @@ from metaderm.scoring.metrics import calibration_error
 MODELS = ("default", "reference", "best")
 UNKNOWN = 15  # images in each episode
 COLUMNS = ["accuracy", "calibration error", "leave-one-out", "coverage", "size", "empty", "sure"]
-COLUMNS += ["right if sure", "unknown: sure", "unknown: empty"]
+COLUMNS += ["right if sure", "unknown: sure", "unknown: empty", "unlike"]
 
 
 def accuracy(model: FewShotModel, dataset: Dataset, episodes: Episodes) -> float:
@@ -93,6 +93,7 @@ def measured(model: FewShotModel, dataset: Dataset, episodes: Episodes, draws: i
         percent([answer.label == truth for answer, truth in pairs if not answer.unsure]),
         percent([not answer.unsure for answer in unknown]),
         percent([not answer.candidates for answer in unknown]),
+        percent([answer.unlike for answer in known]),
     ]
 
 

@@ -5,8 +5,8 @@
     python benchmarks/accuracy/ood.py speed MODEL...
 
 A MODEL is a record of `bench`, or the --out folder of `train`. `flags` counts false alarms on held-out skin
-images, and the flags on chest X-rays and blank frames. `threshold` shows how the fixed threshold was chosen,
-on head images and on other X-rays. `speed` times one image's scan against its forward pass.
+images, and the flags on chest X-rays and blank frames. `threshold` gives the least distance between
+head images and other X-rays. `speed` times one image's scan against its forward pass.
 """
 
 import argparse

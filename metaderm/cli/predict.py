@@ -2,7 +2,7 @@
 
 import gc
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -97,7 +97,7 @@ def predict(
         unit=unit,
         device=device,
     )
-    of_tables = {
+    of_tables: dict[str, Any] = {
         "image_column": image_column,
         "case_column": case_column,
         "encoding": encoding,

@@ -87,5 +87,5 @@ class Support:
     def in_turns(self) -> Self:
         """With the classes alternating, as they do in an episode."""
         counters: dict[str, count[int]] = defaultdict(count)
-        turns = [next(counters[label]) for label in self.labels]
+        turns = np.array([next(counters[label]) for label in self.labels])
         return self.take(np.lexsort((np.array(self.labels), turns)))

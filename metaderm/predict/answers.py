@@ -1,6 +1,7 @@
 """From a batch of pixels to predictions, for every kind of model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -54,7 +55,7 @@ class Answerer:
             allowed = CandidateRule.of(model.info, self.threshold).allows(comparison)
             allowed &= np.isin(reasons, ["", FAR])[:, None]  # a frame without skin shows no disease
             ranks = np.argsort(-probabilities, axis=1, kind="stable")
-            details = [
+            details: list[dict[str, Any]] = [
                 {"nearest": nearest, "candidates": [model.classes[way] for way in ways if kept[way]]}
                 for nearest, ways, kept in zip(
                     nearest_examples(model, comparison), ranks, allowed, strict=True

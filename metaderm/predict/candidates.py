@@ -44,14 +44,14 @@ class CandidateRule:
     def of(cls, info: FewShotInfo, threshold: float = np.inf) -> Self:
         """From a model's left-out examples, and the threshold of its flag for unlike images."""
         if not (answers := info.left_out):
-            return cls(farthest=threshold)
+            return cls()
         labels = np.array([info.support_labels[answer.example] for answer in answers])
         shares, worth = weights(labels, np.array([answer.group for answer in answers]))
         scores = np.array([answer.misfit for answer in answers])
         far = np.array([answer.distance > threshold for answer in answers])
         # The flag's false alarms are misses too. Where they alone would break the promise, it is not obeyed.
         with_flag = conformal_limit(np.where(far, np.inf, scores), shares, worth)
-        if np.isfinite(with_flag) or not far.any():
+        if np.isfinite(with_flag):
             return cls(with_flag, threshold)
         return cls(conformal_limit(scores, shares, worth))
 

@@ -249,10 +249,10 @@ class Classifier:
         model, parts = self.model, []
         for _, pixels, cases in read_cases(self._queries(images), self.size):
             features = model.read_pixels(pixels)
-            few_shot = isinstance(model, FittedModel)
-            parts.append(
-                model.case_probabilities(features, cases) if few_shot else model.probabilities(features)
-            )
+            if isinstance(model, FittedModel):
+                parts.append(model.case_probabilities(features, cases))
+            else:
+                parts.append(model.probabilities(features))
         return np.concatenate(parts)
 
     def predict(self, images: Images) -> list[str]:

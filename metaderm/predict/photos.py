@@ -16,7 +16,8 @@ from metaderm.errors import MetadermError
 from metaderm.progress import note
 
 Place = str | Path
-Images = Place | Iterable[Place | Iterable[Place]]  # an inner list holds the photos of one case
+Files = Place | Iterable[Place]
+Images = Place | Iterable[Files]  # an inner list holds the photos of one case
 Case = list[Path]
 
 

@@ -14,7 +14,7 @@ from metaderm.learners.task import cosines
 
 FALSE_ALARMS = 0.05
 MIN_GROUPS = 20  # with fewer, even the largest left-out distance is passed by over 5% of new images
-FIXED_THRESHOLD = 0.28  # docs/measurements/defaults.md says how it was chosen
+FIXED_THRESHOLD = 0.28  # docs/measurements/predict.md gives its false alarms
 SAME_IMAGE = 1e-9  # a distance that only copies have
 FAR = "far"
 

@@ -101,7 +101,8 @@ def as_csv(predictions: Sequence[Prediction]) -> str:
 
 def _json_object(prediction: Prediction, photos: list[str]) -> dict[str, Any]:
     """Fields that this kind of model does not have are left out."""
-    fields = asdict(prediction) | {"unsure": prediction.unsure, "photos": photos, "note": DISCLAIMER}
+    fields = asdict(prediction)
+    fields |= {"unsure": prediction.unsure, "photos": photos, "note": DISCLAIMER}
     del fields["files"]
     for neighbour in fields["nearest"]:
         del neighbour["file"]

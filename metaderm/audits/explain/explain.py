@@ -19,7 +19,7 @@ from metaderm.data.images.reading import read_images
 from metaderm.data.options import changed
 from metaderm.errors import MetadermError, unknown
 from metaderm.predict.classifier import Classifier
-from metaderm.predict.photos import Images
+from metaderm.predict.photos import Files
 from metaderm.progress import progress
 from metaderm.store.keys import content_key
 from metaderm.studies.draft import Draft
@@ -33,9 +33,9 @@ SUPPORT_OPTIONS |= {"encoding", "class_level", "unmarked", "several_labels"}
 
 def explain(
     model: ModelChoice | Classifier | None = None,
-    images: Images | None = None,
+    images: Files | None = None,
     *,
-    support: Images | None = None,
+    support: Files | None = None,
     by: str | Sequence[str] = "class",
     of_class: str | None = None,
     dataset: str | Dataset | None = None,
