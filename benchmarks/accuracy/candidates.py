@@ -62,7 +62,7 @@ def measured(model: FewShotModel, dataset: Dataset, episodes: Episodes, draws: i
         support = Support(
             names, list(labels[shots]), groups, features, plain_shares(pixels[shots])
         ).in_turns()
-        leave_out(fitted := model.fit(support), support, with_temperature=model.info.calibrated)
+        leave_out(fitted := model.fit(support), support, with_temperature=True)
         others = rng.permutation(np.flatnonzero(~np.isin(labels, labels[shots])))[:UNKNOWN]
         asked = np.append(queries, others)
         answers = Answerer(fitted)(
