@@ -61,6 +61,7 @@ def test_no_array_is_larger_than_slurm_allows(run, submitted, monkeypatch):
 def test_a_job_plans_only_for_a_gpu_that_it_asks_for(run, submitted, monkeypatch, gpus, device):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda card: (8, 0))
     with pytest.raises(JobsFailed):
         run(executor="submitit-local", device="auto", gpus=gpus)
     assert {job.device for job in submitted[0]} == {device}
