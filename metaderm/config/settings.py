@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import lru_cache
 from os.path import lexists
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
@@ -106,18 +107,24 @@ def shareable(component: Any) -> dict[str, Any]:
     return values | dict.fromkeys(files, "FILE")
 
 
+@lru_cache(maxsize=4096)
+def _checker(kind: Any, name: str) -> TypeAdapter:
+    """Building one takes far longer than using it, and a sweep resolves each method many times."""
+    return TypeAdapter(get_type_hints(kind, include_extras=True)[name])
+
+
 def configure(component: Component, values: Settings) -> Component:
     """A copy of a dataclass with the values that it has fields for, checked against their types."""
-    hints = get_type_hints(type(component), include_extras=True)
+    kind: Any = type(component)
     changes: dict[str, Any] = {}
-    for item in fields(component):  # type: ignore[arg-type]
+    for item in fields(kind):
         current = getattr(component, item.name)
         if is_dataclass(current):
             changes[item.name] = configure(current, values)
         elif item.name != "recipe" and item.metadata.get("setting", True):
             value = values.get(item.name, current)
             try:  # defaults too, so that 1 and 1.0 give one key
-                changes[item.name] = TypeAdapter(hints[item.name]).validate_python(value)
+                changes[item.name] = _checker(kind, item.name).validate_python(value)
             except ValidationError as error:
                 cause = error.errors()[0]["msg"].replace("valid tuple", "list such as [8,16]")
                 raise MetadermError(f"Setting {item.name} cannot be {value!r}. {cause}.") from error
