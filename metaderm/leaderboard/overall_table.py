@@ -14,7 +14,7 @@ from metaderm.text import and_list, counted, with_caveats
 
 MEANS = (
     "Each dataset weighs the same. The mean rank is a method's place in its division, averaged over the "
-    "tasks. MFLOPs embed one image, and training is the mean for one model."
+    "tasks. MFLOPs embed one image, and training is the median for one model."
 )
 
 

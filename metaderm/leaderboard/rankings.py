@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from metaderm.leaderboard.boards import Board, Entry, mean_field
 from metaderm.leaderboard.collect import PUBLISHED, grouped
@@ -26,8 +26,12 @@ def _percent(share: float | None) -> Value | None:
 
 
 def cost_cells(records: Sequence[Record]) -> Row:
-    means = {column: (mean_field(records, name), unit) for column, (name, unit) in COSTS.items()}
-    return {column: None if mean is None else round(mean / unit) for column, (mean, unit) in means.items()}
+    """Medians, since one training on a busy machine can take many times as long as the others."""
+    cells: Row = {}
+    for column, (name, unit) in COSTS.items():
+        values = [getattr(record, name) for record in records]
+        cells[column] = None if None in values else round(median(values) / unit)
+    return cells
 
 
 def full_names(entries: Sequence[Entry]) -> list[str]:
