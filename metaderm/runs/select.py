@@ -39,6 +39,8 @@ def run_selected(jobs: list[Job], execution: Execution, rule: str) -> Records:
         raise unknown("rule for --select", rule, RULES)
     if any(sampling.split != "test" for job in jobs for sampling in job.samplings):
         raise MetadermError("--select runs the validation classes itself, so leave out --split.")
+    if any(sampling.with_head for job in jobs for sampling in job.samplings):
+        raise MetadermError("--select would choose on the head images that --with-head tests. Leave out one.")
     if len({job.variant for job in jobs}) < 2:
         raise MetadermError("--select needs variants to choose among, as from --set ridge=0.01,0.1.")
     plan_sweep(jobs, execution)  # a mistake in the test must not wait for the validation runs

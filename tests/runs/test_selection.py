@@ -76,6 +76,13 @@ def test_results_are_a_table_with_a_short_repr(stripes):
     assert max(map(len, repr(records).splitlines())) < 100
 
 
+def test_selection_never_sees_the_head_images_that_are_tested(run):
+    variants = {"raw": {"protonet.features": "raw"}, "soft": {"protonet.ridge": 9}}
+    with pytest.raises(MetadermError, match="head images that --with-head tests"):
+        run(learner="protonet", variants=variants, select="accuracy", with_head=True)
+    assert not list(Path("runs").rglob("*.json"))
+
+
 @pytest.mark.parametrize("name", package.__all__)
 def test_public_functions_document_their_arguments(name):
     public = getattr(package, name)
