@@ -8,6 +8,7 @@ import pandas as pd
 
 from metaderm.data.dataset import Dataset
 from metaderm.data.source import COLUMNS
+from metaderm.data.tables.columns import USUAL_NAMES
 from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError, unknown
 from metaderm.text import UNKNOWN, folded, name_words
@@ -24,9 +25,14 @@ _HEADINGS = {
 # These match `name_words`.
 _FROM_DIAGNOSIS = re.compile(
     r"diagnos|\bdx\b|label|target|benign|malignan|histolog|patholog|biops|management|treatment|\bicd\b|snomed"
-    r"|breslow|thick|mitotic"
+    r"|breslow|thick|mitotic|\biddx\b"
 )
+_LABELS = {column_key(name) for rank in USUAL_NAMES["label"] for name in rank}
 _NUMBER = re.compile(r"^[<>~]?=? ?(-?\d+(?:[.,]\d+)?) ?\+? ?[a-z]*$")  # 45, 4,5 mm, >90 or 85+
+
+
+def _tells_diagnosis(name: str) -> bool:
+    return bool(_FROM_DIAGNOSIS.search(name_words(name))) or column_key(name) in _LABELS
 
 
 def attribute_columns(dataset: Dataset, names: Sequence[str]) -> list[str]:
@@ -36,10 +42,10 @@ def attribute_columns(dataset: Dataset, names: Sequence[str]) -> list[str]:
         dataset: The images.
         names: Columns in any spelling. `age`, `sex` and `site` also find the dataset's own words for them.
     """
-    offered = [column for column in dataset.attributes if not _FROM_DIAGNOSIS.search(name_words(column))]
+    offered = [column for column in dataset.attributes if not _tells_diagnosis(column)]
     columns = []
     for name in names:
-        if _FROM_DIAGNOSIS.search(name_words(name)) or column_key(name) in COLUMNS:
+        if _tells_diagnosis(name) or column_key(name) in COLUMNS:
             raise MetadermError(
                 f"{name} names the image or follows from its diagnosis, so a learner may not see it. "
                 f"{dataset.name} offers: {', '.join(offered) or 'no attributes'}."

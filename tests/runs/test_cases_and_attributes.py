@@ -131,7 +131,8 @@ def test_attributes_count_as_much_as_their_weight_and_bring_their_floor(cases, l
 
 @pytest.mark.parametrize(
     ("attributes", "cause"),
-    [("dx_type", "follows from its diagnosis"), ("Label", "diagnosis"), ("sex", "age_approx"), ("", "needs")],
+    [("dx_type", "follows from its diagnosis"), ("Label", "diagnosis"), ("sex", "age_approx"), ("", "needs")]
+    + [(name, "follows from its diagnosis") for name in ("Class", "disease_name", "iddx_1")],
 )
 def test_what_a_learner_may_not_or_cannot_see(run, cases, attributes, cause):
     with pytest.raises(MetadermError, match=cause):
