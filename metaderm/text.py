@@ -66,3 +66,7 @@ def printable(text: str) -> str:
 def file_text(name: str) -> str:
     """A file's name as text that can be saved. Old archives leave bytes in names that are not UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

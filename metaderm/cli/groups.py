@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from metaderm.text import flag
+
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each parameter that is annotated with a dataclass into one option per field.
@@ -21,7 +23,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [p.replace(kind=keyword) for name, p in signature.parameters.items() if name not in groups]
     for group in groups.values():
         for item in fields(group):
-            option = typer.Option(f"--{item.name.replace('_', '-')}", **item.metadata)
+            option = typer.Option(flag(item.name), **item.metadata)
             annotation: Any = Annotated[item.type, option] if item.metadata else item.type
             default = inspect.Parameter.empty if item.default is MISSING else item.default
             parameters.append(inspect.Parameter(item.name, keyword, default=default, annotation=annotation))

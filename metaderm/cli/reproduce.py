@@ -14,6 +14,7 @@ from metaderm.config.option import option
 from metaderm.data.options import DataOptions, changed
 from metaderm.errors import MetadermError
 from metaderm.runs.executors.options import Execution
+from metaderm.text import flag
 
 Code = Annotated[str | None, Option(help="For a record: the user's code or file that made it.")]
 Data = Annotated[
@@ -55,7 +56,7 @@ def reproduce(
     is_record = what.endswith(".json") or Path(what).is_file()
     kind, given, misplaced = ("record", of_record, of_paper) if is_record else ("paper", of_paper, of_record)
     for name in misplaced:
-        raise MetadermError(f"--{name.replace('_', '-')} does not apply to a {kind}.")
+        raise MetadermError(f"{flag(name)} does not apply to a {kind}.")
     if is_record:
         from metaderm.reproduce.rerun import reproduce_record as run
     else:

@@ -11,7 +11,6 @@ from metaderm.data.cases import with_lesions
 from metaderm.data.catalog import DATASETS, default_folder
 from metaderm.data.crossing import crossed
 from metaderm.data.dataset import Dataset
-from metaderm.data.folders import image_files
 from metaderm.data.images.reading import bad_images
 from metaderm.data.options import READ_BY, DataOptions, changed
 from metaderm.data.selection import select
@@ -29,9 +28,7 @@ from metaderm.data.sources import (
 )
 from metaderm.errors import MetadermError, unknown
 from metaderm.progress import note
-from metaderm.text import counted, printable
-
-__all__ = ["image_files", "labelled_images", "listed_images", "read_dataset"]
+from metaderm.text import counted, flag, printable
 
 _READERS = {
     "demo": demo.read,
@@ -89,8 +86,7 @@ def inspect_dataset(name: str, data: str | Path | None, options: DataOptions) ->
     """The dataset of the usable images, and what is wrong with the others."""
     for option, readers in READ_BY.items():
         if option in changed(vars(options)) and not {name, options.train_on} & set(readers):
-            flag = f"--{option.replace('_', '-')}"
-            note(f"{flag} is for --dataset {' or '.join(readers)}, and has no effect on {name}.")
+            note(f"{flag(option)} is for --dataset {' or '.join(readers)}, and has no effect on {name}.")
     if not options.train_on:
         return assemble(_read_source(name, data, options), options)
     test = inspect_dataset(name, data, _only(options, name, head=None, train_on=None, train_data=None))

@@ -7,6 +7,7 @@ from typing import Any
 
 from metaderm.config.option import option
 from metaderm.errors import MetadermError, check_range, unknown
+from metaderm.text import flag
 
 CHOICES = {
     "copies": ("auto", "join", "ignore"),
@@ -77,7 +78,7 @@ class DataOptions:
             raise MetadermError("--train-data needs --train-on, the name of that dataset.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (*choices, getattr(DataOptions, name)):
-                raise unknown(f"--{name.replace('_', '-')}", getattr(self, name), choices)
+                raise unknown(flag(name), getattr(self, name), choices)
         if self.class_level is not None:
             check_range("class_level", self.class_level, 1, 100)
             if self.label_column:

@@ -12,8 +12,7 @@ from metaderm.leaderboard.paper import Layout, dataset_title, mark_best
 from metaderm.leaderboard.published import Published
 from metaderm.results.exhibits import Cell, Value
 from metaderm.results.record import Record
-from metaderm.results.request import flag
-from metaderm.text import some
+from metaderm.text import flag, some
 
 CHANGING_THE_TEST = ("tail", "where", "label_map")
 MORE_SCORES = {"balanced accuracy": "balanced_accuracy", "F1": "f1", "calibration error": "calibration_error"}

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from metaderm.backbones.encoder import Encoder
-from metaderm.backbones.resolve import identified, trusted_backbone
-from metaderm.config.plugins import trusted
+from metaderm.backbones.resolve import trusted_backbone
+from metaderm.config.plugins import identified, trusted
 from metaderm.config.settings import Settings, sectioned
 from metaderm.errors import MetadermError
 from metaderm.learners.base import Learner

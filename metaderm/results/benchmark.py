@@ -9,9 +9,8 @@ from typing import NamedTuple
 from metaderm.episodes.sampler import Sampling
 from metaderm.errors import unknown
 from metaderm.results.record import Record
-from metaderm.results.request import flag
 from metaderm.store.documents import Frozen
-from metaderm.text import some
+from metaderm.text import flag, some
 
 DEFAULT = "rare-skin"
 CHANGING_THE_SPLIT = ("head", "tail", "train_on")

@@ -160,13 +160,14 @@ class Record(Scores, Result):
         given = None
         if self.own_suite:
             given = read_suite(listing_path(self.path.parents[1], self.listing), dataset, self.sampling)[2]
-        trial = Trial(dataset, self.sampling, self.episodes, given)
+        episodes = Trial(dataset, self.sampling, self.episodes, given).episodes()
+        trial = Trial(dataset, self.sampling, self.episodes, episodes)  # so that they are drawn once
         if trial.pixel_keys != {"pixels": self.pixels, "head_pixels": self.head_pixels}:
             raise MetadermError(
                 f"{self._path or 'The record'} was made with other images than this {dataset.name}'s. "
                 + SAME_DATA
             )
-        return trial.episodes()
+        return episodes
 
 
 def write_record(record: Record, path: Path) -> Record:

@@ -12,14 +12,10 @@ from metaderm.data.load import read_dataset
 from metaderm.data.options import changed
 from metaderm.errors import MetadermError
 from metaderm.store.documents import Frozen
-from metaderm.text import comma_text, some
+from metaderm.text import comma_text, flag, some
 
 # The others may name files or patients.
 PUBLIC_OPTIONS = {"head", "tail", "copies", "train_on", "modality", "encoding", "several_labels"}
-
-
-def flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 class DataRequest(Frozen):

@@ -16,6 +16,7 @@ from metaderm.episodes.split import make_folds
 from metaderm.episodes.suite import Episodes
 from metaderm.errors import check_range
 from metaderm.store.keys import content_key
+from metaderm.text import flag
 
 
 def rows_key(dataset: Dataset, rows: np.ndarray) -> str:
@@ -114,5 +115,5 @@ class Trial:
         usual = vars(Sampling()) | {"queries": find_protocol(sampling.protocol).queries}
         for name in ("protocol", "split", "queries", "episode_seed", "unit"):
             if getattr(sampling, name) not in (None, usual[name]):
-                words += [f"--{name.replace('_', '-')}", str(getattr(sampling, name))]
+                words += [flag(name), str(getattr(sampling, name))]
         return words + ["--with-head"] * sampling.with_head + ["--episodes", str(self.count)]

@@ -12,8 +12,8 @@ from metaderm.episodes.sampler import Sampling, sample_episodes
 from metaderm.errors import MetadermError
 from metaderm.progress import note
 from metaderm.results.benchmark import Benchmark, BenchmarkTask, tasks_text
-from metaderm.results.request import DataRequest, flag, open_dataset
-from metaderm.text import some
+from metaderm.results.request import DataRequest, open_dataset
+from metaderm.text import flag, some
 
 HARMLESS_OPTIONS = ("skip_bad_images",)  # the others change a dataset's classes, rows or groups
 

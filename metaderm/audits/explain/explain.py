@@ -23,7 +23,7 @@ from metaderm.predict.photos import Files
 from metaderm.progress import progress
 from metaderm.store.keys import content_key
 from metaderm.studies.draft import Draft
-from metaderm.text import comma_list, some
+from metaderm.text import comma_list, flag, some
 
 MAX_IMAGES = 1000  # of a user's own, since each gets a picture
 FILE_COLOURINGS = ("class", "folder")
@@ -81,8 +81,7 @@ def explain(
     given = changed(options | {"dataset": dataset, "data": data})
     if unused := sorted(given.keys() - (SUPPORT_OPTIONS if support else set())):
         raise MetadermError(
-            f"{some('--' + name.replace('_', '-') for name in unused)} cannot apply to the named images. "
-            "Leave out one or the other."
+            f"{some(map(flag, unused))} cannot apply to the named images. Leave out one or the other."
         )
     for name in set(colourings) - set(FILE_COLOURINGS):
         raise unknown("--by for named images:", name, FILE_COLOURINGS)
