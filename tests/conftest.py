@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metaderm import Dataset, bench
-from metaderm.cli.main import main
-
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; torch reads this when it is imported
     os.environ["OMP_NUM_THREADS"] = "1"
+
+from metaderm import Dataset, bench
+from metaderm.cli.main import main
 
 WORDS = ["[PAD]", "[UNK]", "wide", "thin", "dense", "stripes"]
 TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -54,8 +54,9 @@ def test_conditioning_and_the_default_readout_keep_the_invariance(size):
     for encoder in encoders:
         encoder.network.colors.fit((torch.rand(4, 3, 8, 8) + torch.rand(4, 1, 8, 8)) / 2)
     plain, p4, p4m = (changes(encoder, size) for encoder in encoders)
-    assert max(p4m + p4[:4]) < 2e-5
-    assert min(p4[4:] + plain[1:]) > 1e-3
+    # These embeddings reach about 90, where neighbouring float32 numbers are 8e-6 apart.
+    assert max(p4m + p4[:4]) < 1e-4
+    assert min(p4[4:] + plain[1:]) > 0.1
 
 
 @pytest.mark.parametrize(("backbone", "symmetries"), [(C8(filters=(2, 3)), 4), (D8(filters=(2, 3)), 8)])
