@@ -51,7 +51,6 @@ nav:
       - Data:
           - how-to/own-images.md
           - how-to/layouts.md
-          - how-to/dicom.md
           - how-to/duplicates.md
       - Benchmarking:
           - how-to/running.md
@@ -77,7 +76,6 @@ nav:
       - reference/datasets.md
       - reference/protocols.md
       - reference/settings.md
-      - reference/skin-measurement.md
       - reference/formats.md
       - reference/privacy.md
       - reference/architecture.md
@@ -98,4 +96,3 @@ nav:
       - measurements/skin-tone.md
       - measurements/audits.md
       - measurements/performance.md
-      - measurements/faults.md
