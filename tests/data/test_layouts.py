@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from metaderm import MetadermError, Sampling, load_dataset, sample_episodes
+from metaderm.data.layout import find_tables
 from metaderm.data.options import DataOptions
 from metaderm.data.selection import select
 from metaderm.data.source import LESION, MASK, ORIGIN
@@ -676,3 +677,67 @@ def test_weights_in_any_form(root, columns):
 def test_a_numbered_copy_joins_the_photograph_whose_name_it_extends(root):
     pictures(root, [f"{'ab'[n // 2]}/M{n}_1{end}.jpg" for n in range(4) for end in ("", "_00", "_01")])
     assert seen(read(root))[1] == [n // 3 for n in NUMBERS]
+
+
+def workbook(path, **sheets):
+    with pd.ExcelWriter(path) as writer:
+        for title, columns in sheets.items():
+            pd.DataFrame(columns).to_excel(writer, sheet_name=title, index=False)
+            writer.book[title].sheet_state = "hidden" if title == "hidden" else "visible"
+    return path
+
+
+@pytest.mark.parametrize(
+    ("link", "sheets"),
+    [
+        ({}, {"people": {"image": NAMES[::-1], "patient": PAIRS[::-1]}}),
+        ({}, {"hidden": {"image": NAMES, "label": "old", "patient": PAIRS}}),
+        ({"lesion_id": NUMBERS}, {"lesions": {"id": NUMBERS, "MRN": PAIRS}}),
+        ({"Biopsy no": NUMBERS}, {"key": {"Biopsy no": NUMBERS, "patient_id": PAIRS}}),
+        (
+            {"Specimen": [f"H{n}" for n in NUMBERS]},
+            {"key": {"Lab": [f"H{n}" for n in NUMBERS], "MRN": PAIRS}},
+        ),
+    ],
+)
+def test_ids_in_another_sheet_join_groups(root, link, sheets):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    others = {
+        "notes": {"Read me": ["Exported in May"]},
+        "totals": {"Diagnosis": KINDS, "Images": [4, 4, 2, 2]},
+    }
+    path = workbook(root / "t.xlsx", **others, photos={"image": NAMES, "label": LABELS, **link}, **sheets)
+    for source in (read(path), read(path, sheet="Photos"), read(root, sheet="photos")):
+        assert seen(source) == (LABELS, PAIRS)
+
+
+def test_only_the_chosen_sheet_gives_labels_unless_the_sheets_are_parts(root):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    first, second = ({"image": NAMES[rows], "dx": LABELS[rows]} for rows in (slice(8), slice(8, None)))
+    path = workbook(root / "t.xlsx", kept=first, excluded=second)
+    with pytest.raises(MetadermError, match=r"kept, excluded\. Choose one with --sheet"):
+        read(path)
+    with pytest.raises(MetadermError, match="kept"):
+        read(root, sheet="kpet")
+    table(root / "ids.csv", image=NAMES, patient=PAIRS)
+    workbook(root / "ages.xlsx", only={"image": NAMES, "age": NUMBERS})
+    assert seen(read(root, sheet="kept")) == (LABELS[:8], PAIRS[:8])
+    parts = read(workbook(path, train=first, test=second)).table["part"]
+    assert parts.tolist() == ["train"] * 8 + ["test"] * 4
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "jsonl", "json"])
+def test_a_large_table_is_read_whole_and_once(root, suffix, monkeypatch):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    frame, path = pd.DataFrame({"image": NAMES, "label": LABELS}), root / f"t.{suffix}"
+    if "json" in suffix:
+        frame.to_json(path, orient="records", lines=suffix == "jsonl")
+    else:
+        getattr(frame, "to_excel" if suffix == "xlsx" else f"to_{suffix}")(path, index=False)
+    lengths, listing = [], find_tables.Listing.of
+    monkeypatch.setattr(find_tables, "LARGE_BYTES", 1)
+    monkeypatch.setattr(find_tables, "SAMPLE_ROWS", 4)
+    monkeypatch.setattr(
+        find_tables.Listing, "of", lambda *given: lengths.append(len(given[1])) or listing(*given)
+    )
+    assert (seen(read(root))[0], lengths.count(len(NAMES))) == (LABELS, 1)

@@ -72,9 +72,8 @@ def test_a_workbook_reads_as_it_shows(tmp_path):
 
     book.copy_worksheet(page)["B4"] = "other"
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(MetadermError, match="--sheet"):
+    with pytest.raises(MetadermError, match=r"Cases, Cases Copy\. Save the right one"):
         read_table(tmp_path / "t.xlsx", ("image", "label"))
-    assert read_table(tmp_path / "t.xlsx", ("label",), sheet="cases copy")["label"].iloc[0] == "other"
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)

@@ -62,6 +62,24 @@ def id_name(heading: str) -> str:
     return column_key(heading) if name_words(heading).rpartition(" ")[2] in ("id", "uid", "uuid") else ""
 
 
+def shared_key(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
+    """Without a usual heading in common: a column that tells our rows apart, and theirs that refers to it.
+
+    The two have one heading that may be an id's, such as 'Biopsy no', or hold the same codes, such as H0412.
+    """
+    for column, cells in ours.items():
+        keys, words = cells[cells != ""], name_words(column)
+        if not keys.is_unique or _MEASUREMENTS.search(words) or _mostly(_FRACTION_OR_DATE, keys):
+            continue
+        codes, known = _mostly(_LIKE_A_CODE, keys), set(keys)
+        numbered = _MAY_BE_ID.search(words) and words not in ("id", "no", "nr", "number", "#")
+        for twin, values in theirs.items():
+            alike = numbered and column_key(twin) == column_key(column)
+            if alike or (codes and 2 * len(known.intersection(values)) > min(len(known), values.nunique())):
+                return {column: twin}
+    return {}
+
+
 def id_columns(
     cells: pd.DataFrame, taken: Collection[str], named: str | Sequence[str] | None, notes: list[str]
 ) -> dict[str, Clue]:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.grouping.id_columns import id_name, shared_key
 from metaderm.data.grouping.ids import matched_ids
 from metaderm.data.layout.find_files import find_files, with_parts
 from metaderm.data.layout.listing import Listing
@@ -91,6 +91,8 @@ def _matches(table: Listing, other: Listing) -> tuple[tuple[str, ...], pd.DataFr
         for column, twin in link.items()
         if id_name(column) != "id" or set(table.cells[column]) == set(other.cells[twin])
     }
+    if not link and any(map(id_name, table.cells)):
+        link = shared_key(table.cells, other.cells.drop(columns=other.taken))
     if not link:
         return None
     ids = pd.DataFrame(

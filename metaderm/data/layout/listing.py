@@ -28,11 +28,13 @@ class Listing:
     where: str  # for messages
     cells: pd.DataFrame  # as the user wrote them
     found: pd.DataFrame
-    path: str = ""  # relative to the data folder, if the table was found in one
+    path: str = ""  # relative to the data folder, if the table was found in one; then /SHEET
     folder: str = ""  # where its paths start, relative to the root of the images
     roles: dict[str, list[str]] = field(default_factory=dict)  # the columns of the image, the label and so on
     link: tuple[str, ...] = ()  # the id columns by which a table without images is joined
     doubt: Exception | None = None  # which column is the image; it matters only if the table has labels
+    workbook: str = ""  # its file, if it is one of several sheets
+    aside: bool = False  # a hidden sheet, or another than --sheet names: it gives no labels
 
     @classmethod
     def of(cls, where: str | Path, cells: pd.DataFrame, path: str = "", folder: str = "") -> Self:

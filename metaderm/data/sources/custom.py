@@ -10,7 +10,7 @@ from metaderm.data.layout.class_folders import read_class_folders
 from metaderm.data.layout.find_files import find_files, with_any_file
 from metaderm.data.layout.find_labels import find_labels
 from metaderm.data.layout.find_parts import with_named_parts
-from metaderm.data.layout.find_tables import find_tables, read_listing
+from metaderm.data.layout.find_tables import find_tables, read_listings, require_one_sheet
 from metaderm.data.layout.image_columns import image_columns, numbering_columns
 from metaderm.data.layout.join_tables import join_tables
 from metaderm.data.layout.links import linked
@@ -28,12 +28,11 @@ from metaderm.text import some
 
 def read(place: Path, options: DataOptions) -> Source:
     """Read the table `place` alone, or everything in the folder `place`."""
-    if place.is_file():
-        locator = _locator(place.parent, options)
-        return _one_table("custom", read_listing(place, locator, options), locator, options)
-    if not place.is_dir():
+    if not place.exists():
         raise not_found("custom", place, "")
-    locator, notes = _locator(place, options), list[str]()
+    locator, notes = _locator(place if place.is_dir() else place.parent, options), list[str]()
+    if not place.is_dir():
+        return _one_file("custom", read_listings(place, locator, options, notes), locator, options, notes)
     tables = find_tables(Path(os.path.normpath(place)), locator, options, notes)
     return _read("custom", tables, locator, options, notes, whole_folder=True)
 
@@ -41,9 +40,14 @@ def read(place: Path, options: DataOptions) -> Source:
 def read_unlabelled(place: Path, options: DataOptions) -> Source:
     """Read a table of images that need no labels. They all get the same one."""
     locator, column = _locator(place.parent, options), "_unlabelled"
-    table = read_listing(place, locator, options)
-    table = replace(table, cells=table.cells.assign(**{column: "new"}))
-    return replace(_one_table("custom", table, locator, replace(options, label_column=column)), notes=())
+    tables = read_listings(place, locator, options, [])
+    listed = [table for table in tables if not table.aside and image_columns(table, locator, options)]
+    require_one_sheet(listed)
+    tables = [
+        replace(table, cells=table.cells.assign(**{column: "new"})) if table in (listed or tables) else table
+        for table in tables
+    ]
+    return replace(_one_file("custom", tables, locator, replace(options, label_column=column), []), notes=())
 
 
 def from_frame(name: str, frame: pd.DataFrame, root: Path, options: DataOptions) -> Source:
@@ -53,7 +57,7 @@ def from_frame(name: str, frame: pd.DataFrame, root: Path, options: DataOptions)
             f"The DataFrame repeats a column: {some(frame.columns[frame.columns.duplicated()])}."
         )
     cells = pd.DataFrame({str(column): as_text(frame[column]) for column in frame.columns}, dtype=object)
-    return _one_table(name, Listing.of("The DataFrame", cells), _locator(root, options), options)
+    return _one_file(name, [Listing.of("The DataFrame", cells)], _locator(root, options), options, [])
 
 
 def _locator(folder: Path, options: DataOptions) -> Locator:
@@ -63,10 +67,15 @@ def _locator(folder: Path, options: DataOptions) -> Locator:
     return Locator(root)
 
 
-def _one_table(name: str, table: Listing, locator: Locator, options: DataOptions) -> Source:
-    if not len(table):
-        raise MetadermError(f"{table.where} has no rows.")
-    return _read(name, [table], locator, options, [], whole_folder=False)
+def _one_file(
+    name: str, tables: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
+) -> Source:
+    tables = sorted(tables, key=lambda table: (table.aside, -len(table)))  # errors speak of the first
+    if not (tables and len(tables[0])):
+        raise MetadermError(
+            " ".join([f"{tables[0].where if tables else 'The workbook'} has no rows.", *notes])
+        )
+    return _read(name, list(filter(len, tables)), locator, options, notes, whole_folder=False)
 
 
 def _read(
@@ -96,7 +105,12 @@ def _read(
             )
         return read_class_folders(locator, tables, options, notes)
 
-    tables = with_any_file(find_labels(tables, class_folders, options, notes), locator, notes)
+    aside = [table for table in tables if table.aside]
+    if aside:
+        notes.append(f"These sheets give ids and attributes, but no labels: {some(t.name for t in aside)}.")
+    tables = find_labels([table for table in tables if not table.aside], class_folders, options, notes)
+    tables = with_any_file(tables + aside, locator, notes)
+    require_one_sheet((table for table in tables if "label" in table.roles), "Choose one with --sheet.")
     notes += understood(tables)
     used = {table.path for table in tables}
     others = [file for file in locator.files if file not in used] if whole_folder and locator.listed else []

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.tables.records import json_list_rows, json_rows, parquet_rows
-from metaderm.data.tables.workbooks import read_sheets
+from metaderm.data.tables.workbooks import Sheet, read_sheets
 from metaderm.errors import MetadermError, unknown
 from metaderm.store.inputs import protect
 from metaderm.store.outputs import write_output
@@ -24,7 +24,8 @@ from metaderm.text import folded, printable, some
 
 WORKBOOKS = (".xlsx", ".xlsm")
 UNREAD = (".xls", ".ods", ".numbers", ".xml")
-TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", *WORKBOOKS, ".xls", ".ods")
+DELIMITED = (".csv", ".tsv", ".csv.gz")
+TABLE_SUFFIXES = (*DELIMITED, ".jsonl", ".parquet", *WORKBOOKS, ".xls", ".ods")
 MAX_BYTES = 500 << 20
 HEADER_WITHIN = 50  # rows
 DELIMITERS = ",;\t|"
@@ -56,7 +57,6 @@ def read_table(
     path: str | Path,
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
-    sheet: str | None = None,
     hints: Sequence[str] = (),
     encoding: str | None = None,
     rows: int | None = None,
@@ -70,16 +70,13 @@ def read_table(
         path: a CSV, TSV, xlsx, JSON, JSON Lines or Parquet file.
         required: columns that it must have. One that matches in any case or spacing takes this name.
         optional: columns that it may have, which are renamed in the same way.
-        sheet: of an xlsx file.
         hints: more names by which to know the header; such columns keep their spelling.
         encoding: of a text file that is not UTF-8.
         rows: read no more rows of a CSV or TSV file than so many.
         is_data: whether a first row without a known name is no header. Columns are then `column 1` and so on.
     """
     protect(path := Path(path).expanduser())
-    names = dict.fromkeys(map(column_key, hints), "") | {
-        column_key(name): name for name in (*optional, *required)
-    }
+    names = _names(hints, (*optional, *required))
     header = None
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -87,9 +84,7 @@ def read_table(
         if path.suffix.lower() in UNREAD:
             raise MetadermError(f"{path}: this format is not read. Save it as xlsx or as CSV UTF-8.")
         if path.suffix.lower() in WORKBOOKS:
-            found = _sheet_rows(path, sheet, names)
-        elif sheet:
-            raise MetadermError(f"--sheet needs an xlsx file, and {path} is not one.")
+            found = _sheet_rows(path, names)
         elif path.suffix.lower() == ".parquet":
             found, header = [*parquet_rows(path)], 0
         elif path.suffix.lower() == ".jsonl":
@@ -100,22 +95,32 @@ def read_table(
             found = _text_rows(path, read_text(path, encoding), names, rows)
     except OSError as error:
         raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
-    if header is None:
-        (known, _), header = _header(found, names)
-        if found and not known and is_data(found[header][1]):
-            found.insert(header, (0, [""] * len(found[header][1])))
-    table = _frame(path, found, names, header)
+    table = _frame(str(path), found, names, is_data, header)
     if absent := [name for name in required if name not in table]:
         raise MetadermError(f"{path} has no column {some(absent)}. It has: {some(table.columns, 20)}.")
     return table
+
+
+def sheet_table(
+    where: str, sheet: Sheet, hints: Sequence[str], is_data: Callable[[Sequence[str]], bool]
+) -> pd.DataFrame:
+    """As `read_table`, for one `sheet` of a workbook, which errors call `where`."""
+    return _frame(where, [*sheet.rows], _names(hints), is_data)
+
+
+def several_sheets(path: str | Path, titles: Iterable[str], advice: str = "") -> MetadermError:
+    """The error for a workbook in which more than one sheet could be the table."""
+    return MetadermError(
+        f"{path} has several sheets that could be meant: {some(titles, 20)}. "
+        + (advice or "Save the right one as a file of its own.")
+    )
 
 
 def first_cells(path: Path) -> list[str]:
     """What can be made out at the beginning of an unreadable table, to tell what it is about."""
     with suppress(MetadermError, OSError):
         if path.suffix.lower() in WORKBOOKS:
-            sheets = read_sheets(path, None).values()
-            return [cell for rows in sheets for _, cells in rows[:HEADER_WITHIN] for cell in cells if cell]
+            return [cell for sheet in read_sheets(path) for cell in sheet.first_cells]
         with path.open("rb") as file:
             text = file.read(1 << 14).replace(b"\0", b"").decode("ascii", "ignore")
         return [cell.strip() for cell in re.split(rf'[{DELIMITERS}"\r\n]', text) if cell.strip()]
@@ -161,6 +166,11 @@ def csv_text(table: pd.DataFrame) -> str:
         if formulas := {cell: inert(cell) for cell in table[name].unique() if inert(cell) is not cell}:
             table[name] = table[name].replace(formulas)
     return table.rename(columns=inert).to_csv(index=False, lineterminator="\n")
+
+
+def _names(hints: Sequence[str], columns: Sequence[str] = ()) -> dict[str, str]:
+    """The keys by which a header is known, each with the name that its column gets, if any."""
+    return dict.fromkeys(map(column_key, hints), "") | {column_key(name): name for name in columns}
 
 
 def _header(rows: Iterable[Row], names: dict[str, str]) -> tuple[tuple[int, int], int]:
@@ -249,18 +259,28 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
         raise csv.Error(f"row {line}: a double quote is never closed, or a cell is too long") from error
 
 
-def _sheet_rows(path: Path, sheet: str | None, names: dict[str, str]) -> list[Row]:
-    sheets = read_sheets(path, sheet)
-    fits = {title: _header(rows, names)[0][0] for title, rows in sheets.items() if rows}
+def _sheet_rows(path: Path, names: dict[str, str]) -> list[Row]:
+    sheets = {sheet.title: sheet.rows for sheet in read_sheets(path) if not sheet.hidden}
+    fits = {title: _header(rows, names)[0][0] for title, rows in sheets.items()}
     tables = [title for title, known in fits.items() if known >= min(2, max(fits.values()))]
     if len(tables) > 1:
-        raise MetadermError(f"{path} has several sheets: {some(tables, 20)}. Choose one with --sheet.")
+        raise several_sheets(path, tables)
     return [*sheets[tables[0]]] if tables else []
 
 
-def _frame(path: Path, rows: list[Row], names: dict[str, str], position: int) -> pd.DataFrame:
+def _frame(
+    where: str,
+    rows: list[Row],
+    names: dict[str, str],
+    is_data: Callable[[Sequence[str]], bool],
+    position: int | None = None,
+) -> pd.DataFrame:
     if not rows:
-        raise MetadermError(f"{path} is empty.")
+        raise MetadermError(f"{where} is empty.")
+    if position is None:
+        (known, _), position = _header(rows, names)
+        if not known and is_data(rows[position][1]):
+            rows.insert(position, (0, [""] * len(rows[position][1])))
     header = rows[position][1]
     body = [row for row in rows[position + 1 :] if row[1] != header]  # joined files repeat their header
     width = len(header)
@@ -268,13 +288,13 @@ def _frame(path: Path, rows: list[Row], names: dict[str, str], position: int) ->
         if len(cells) != width:
             if any(cells[width:]):
                 raise MetadermError(
-                    f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
+                    f"{where}, row {line}: {len(cells)} cells under a header of {width}. "
                     "Put a value that holds the separator in double quotes."
                 )
             body[place] = line, (*cells[:width], *[""] * (width - len(cells)))
     columns = [names.get(column_key(cell)) or cell or f"column {at + 1}" for at, cell in enumerate(header)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
-        raise MetadermError(f"{path} has more than one column called {some(repeated)}.")
+        raise MetadermError(f"{where} has more than one column called {some(repeated)}.")
     table = pd.DataFrame([cells for _, cells in body], [line for line, _ in body], columns, dtype=object)
     unused = [name for name, cell in zip(columns, header, strict=True) if not cell and not table[name].any()]
     return table.drop(columns=unused)

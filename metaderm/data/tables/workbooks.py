@@ -6,19 +6,30 @@ import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from metaderm.errors import MetadermError, unknown
-from metaderm.text import folded
+from metaderm.errors import MetadermError
+from metaderm.store.inputs import protect
 
 MAX_UNPACKED_BYTES = 100 << 20
 MAX_CELLS = 20_000_000
 
 
-def read_sheets(path: Path, sheet: str | None) -> dict[str, list[tuple[int, list[str]]]]:
-    """The filled rows, with their numbers, of the named sheet or else of every visible one."""
+class Sheet(NamedTuple):
+    title: str
+    rows: list[tuple[int, list[str]]]  # the filled ones, with their numbers
+    hidden: bool
+
+    @property
+    def first_cells(self) -> list[str]:
+        return [cell for _, cells in self.rows[:50] for cell in cells if cell]
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    """Those that are not empty."""
     import openpyxl  # which is slow to import
 
+    protect(path)
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -32,11 +43,10 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[tuple[int, list
         raise MetadermError(
             f"{path} is damaged, has a password, or is not an xlsx file ({error})."
         ) from error
-    if sheet is None:
-        pages = [page for page in book.worksheets if page.sheet_state == "visible"]
-    elif not (pages := [page for page in book.worksheets if folded(page.title) == folded(sheet)]):
-        raise unknown("sheet", sheet, book.sheetnames)
-    return {page.title: _rows(path, page) for page in pages}
+    except OSError as error:
+        raise MetadermError(f"Cannot read {path}: {error.strerror}.") from error
+    sheets = [Sheet(page.title, _rows(path, page), page.sheet_state != "visible") for page in book.worksheets]
+    return [sheet for sheet in sheets if sheet.rows]
 
 
 def _rows(path: Path, page: Any) -> list[tuple[int, list[str]]]:
