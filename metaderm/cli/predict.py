@@ -95,6 +95,7 @@ def predict(
         settings=settings,
         reference=reference,
         unit=unit,
+        encoding=encoding,
         device=device,
     )
     of_tables: dict[str, Any] = {

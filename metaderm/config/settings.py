@@ -67,6 +67,8 @@ def _leaves(component: Any) -> Iterator[tuple[str, Any]]:
     for item in fields(component):
         if is_dataclass(value := getattr(component, item.name)):
             yield from _leaves(value)
+        elif value is None and item.metadata.get("only if set"):
+            continue
         elif item.name != "recipe" and item.metadata.get("setting", True):
             yield item.name, value
 

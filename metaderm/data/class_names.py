@@ -45,8 +45,8 @@ def readable_name(label: str) -> str:
     return " ".join(part for part in reversed(parts) if part != "NOS").lower()
 
 
-def _given(path: Path, templates: Sequence[str]) -> dict[str, list[str]]:
-    table = read_table(path, ("label",), ("name", "prompt")).reindex(
+def _given(path: Path, templates: Sequence[str], encoding: str | None) -> dict[str, list[str]]:
+    table = read_table(path, ("label",), ("name", "prompt"), encoding=encoding).reindex(
         columns=["label", "name", "prompt"], fill_value=""
     )
     if len(table) > MAX_PROMPTS:
@@ -62,7 +62,7 @@ def _given(path: Path, templates: Sequence[str]) -> dict[str, list[str]]:
 
 
 def class_prompts(
-    labels: Sequence[str], templates: Sequence[str], table: Path | None
+    labels: Sequence[str], templates: Sequence[str], table: Path | None, encoding: str | None = None
 ) -> dict[str, list[str]]:
     """The sentences that describe each class.
 
@@ -70,16 +70,17 @@ def class_prompts(
         labels: The classes.
         templates: Sentences with {} where a class's name goes.
         table: A user's file with the column `label`, and `name` or `prompt`. A class may have several rows.
+        encoding: Of that file, if it is not UTF-8.
     """
-    given = _given(table, templates) if table else {}
+    given = _given(table, templates, encoding) if table else {}
     return {
         label: given.get(folded(label)) or [text.replace("{}", readable_name(label)) for text in templates]
         for label in labels
     }
 
 
-def note_unlisted(labels: Sequence[str], table: Path) -> None:
+def note_unlisted(labels: Sequence[str], table: Path, encoding: str | None) -> None:
     """A misspelt label must not pass unseen."""
-    listed = _given(table, ())
+    listed = _given(table, (), encoding)
     if unlisted := [label for label in labels if folded(label) not in listed]:
         note(f"{table} has no row for these classes, so their labels name them: {some(unlisted, 20)}.")

@@ -83,12 +83,14 @@ class DataOptions:
             check_range("class_level", self.class_level, 1, 100)
             if self.label_column:
                 raise MetadermError("Give only one of --class-level and --label-column.")
-        try:
-            b" ".decode(self.encoding or "utf-8", "ignore")
-        except (LookupError, ValueError) as error:
-            raise MetadermError(
-                f"--encoding {self.encoding} is not known. Try cp1252, latin-1 or utf-16."
-            ) from error
+        check_encoding(self.encoding)
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        b" ".decode(encoding or "utf-8", "ignore")
+    except (LookupError, ValueError) as error:
+        raise MetadermError(f"--encoding {encoding} is not known. Try cp1252, latin-1 or utf-16.") from error
 
 
 def is_off(column: str | Sequence[str] | None) -> bool:

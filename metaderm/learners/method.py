@@ -129,8 +129,12 @@ def resolve_method(
     preset: Settings | None = None,
     layers: Sequence[Settings] = (),
     ways: int = 2,
+    encoding: str | None = None,
 ) -> Method:
-    """Apply the learner's defaults, the preset, then the user's layers of settings."""
+    """Apply the learner's defaults, the preset, then the user's layers of settings.
+
+    `encoding` is that of the user's tables. It becomes a setting, since a saved model reads its names again.
+    """
     fitter, learner_id = identified(learner, Learner, LEARNERS)
     if backbone is None or fitter.backbone in (*FIXED_FLOORS, Attributes.backbone):
         backbone = fitter.backbone
@@ -147,6 +151,8 @@ def resolve_method(
     if learner_id.name in FIXED_FLOORS:  # the floor is the same in every table
         values = {name: value for name, value in values.items() if name in flatten(RunSettings())}
         values |= fitter.defaults
+    if encoding and isinstance(fitter, NameLearner) and values.get("names", fitter.names):
+        values = {"encoding": encoding} | values
     method = Method(
         configure(network, values), backbone_id, configure(fitter, values), learner_id,
         configure(RunSettings(), values),

@@ -1,7 +1,7 @@
 """Learners that read the classes' names, through the text tower of their backbone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -14,6 +14,7 @@ from metaderm.backbones.embed import text_embeddings
 from metaderm.backbones.encoder import Encoder
 from metaderm.backbones.space import Space
 from metaderm.data.class_names import class_prompts, note_unlisted
+from metaderm.data.options import check_encoding
 from metaderm.learners.base import Learner
 from metaderm.learners.few_shot import FewShotModel
 from metaderm.learners.task import Task
@@ -36,6 +37,7 @@ class NameLearner(Learner):
 
     Args:
         names: A table with the column `label`, and `name` or `prompt`, in place of the built-in names.
+        encoding: Of that table, if it is not UTF-8. By default the one of --encoding.
         prompts: Sentences with {} for the name. A class's text embedding is their mean.
     """
 
@@ -45,9 +47,13 @@ class NameLearner(Learner):
     recipe: Recipe | None = None  # a tuned image tower would drift away from its text tower
     names: Path | None = None
     prompts: Annotated[tuple[Template, ...], Field(min_length=1, max_length=100)] = PROMPTS
+    encoding: str | None = field(default=None, metadata={"only if set": True})
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
 
     def check_classes(self, labels: Sequence[str]) -> None:
-        class_prompts(labels, self.prompts, self.names)
+        class_prompts(labels, self.prompts, self.names, self.encoding)
 
     def space(self, encoder: Encoder, width: int) -> Space:
         return WithTextSpace(super().space(encoder, width), encoder.text_columns)
@@ -88,9 +94,9 @@ class NameRule(nn.Module):
     def _class_texts(self, names: list[list[str]]) -> Tensor:
         """[E, W, D], of length 1."""
         if new := sorted({name for ways in names for name in ways} - self.texts.keys()):
-            prompts = class_prompts(new, self.learner.prompts, self.learner.names)
+            prompts = class_prompts(new, self.learner.prompts, self.learner.names, self.learner.encoding)
             if self.learner.names:
-                note_unlisted(new, self.learner.names)
+                note_unlisted(new, self.learner.names, self.learner.encoding)
             vectors = text_embeddings(self.backbone, [text for texts in prompts.values() for text in texts])
             for name, group in zip(prompts, vectors.split(list(map(len, prompts.values()))), strict=True):
                 self.texts[name] = F.normalize(F.normalize(group).mean(0), dim=0)

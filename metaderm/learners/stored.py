@@ -63,13 +63,19 @@ def refitted(model: FewShotModel, weights: Weights) -> FittedModel:
 
 
 def without_head(
-    learner: str, backbone: str | None, settings: Settings, reference: bool = False
+    learner: str,
+    backbone: str | None,
+    settings: Settings,
+    reference: bool = False,
+    encoding: str | None = None,
 ) -> FewShotModel:
     """A frozen network and a learner. With `reference`, the caller is to fit its space to other images."""
     layers = [sectioned(settings)]
     fitter = identified(learner, Learner, LEARNERS)[0]
     whitening = {"features": "whitened-parts"} if fitter.features == "raw" else {}
-    method = resolve_method(learner, backbone, whitening if reference else fitter.without_head, layers)
+    method = resolve_method(
+        learner, backbone, whitening if reference else fitter.without_head, layers, encoding=encoding
+    )
     check_settings([method], layers)
     trains = not method.backbone.frozen or method.learner.module_recipe()
     if trains or (method.learner.reference_count and not reference):

@@ -55,6 +55,7 @@ class Classifier:
         reference: Unlabelled images to whiten by, in place of a head: files, folders or tables.
         unit: With "case", the photos in one folder, or of one lesion in a table, are one example or query.
             The default is that of a saved classifier, or "image".
+        encoding: Of those tables that are not UTF-8.
         device: auto, cpu, cuda, cuda:N or mps.
     """
 
@@ -67,6 +68,7 @@ class Classifier:
         settings: Settings | None = None,
         reference: Images | None = None,
         unit: str | None = None,
+        encoding: str | None = None,
         device: str = "auto",
     ) -> None:
         self._params = {
@@ -76,18 +78,21 @@ class Classifier:
             "settings": settings,
             "reference": reference,
             "unit": unit,
+            "encoding": encoding,
             "device": device,
         }
         if unit not in (None, *UNITS):
             raise unknown("unit", str(unit), UNITS)
         whitens = reference is not None
         self._reference = (
-            [] if reference is None else [file for case in named_cases(reference) for file in case]
+            []
+            if reference is None
+            else [file for case in named_cases(reference, encoding=encoding) for file in case]
         )
         opened: Model | FewShotModel
         if model is None:
             opened = without_head(
-                learner or ("best" if whitens else "portable"), backbone, settings or {}, whitens
+                learner or ("best" if whitens else "portable"), backbone, settings or {}, whitens, encoding
             )
             opened.to(local_compute(device).device)
         elif settings:
@@ -184,6 +189,7 @@ class Classifier:
         """
         info = self._few_shot().info
         saved = info.support_labels
+        options = {"encoding": self._params["encoding"]} | options
         table = support_table(images, labels, groups, set(saved), self.unit, options)
         check_support([*dict.fromkeys(saved), *table["label"]])  # before the images are read
         pixels = read_images(list(table["path"]), self.size)
@@ -359,7 +365,7 @@ class Classifier:
         return model
 
     def _queries(self, images: Images) -> list[Case]:
-        cases = named_cases(images, self.unit)
+        cases = named_cases(images, self.unit, encoding=self._params["encoding"])
         if isinstance(self._opened, WholeModel) and any(len(case) > 1 for case in cases):
             raise MetadermError(f"A {self.kind} classifier reads single photos. Leave out --unit case.")
         return cases

@@ -93,7 +93,14 @@ def plan_job(job: Job) -> list[Plan]:
         training_ways = min(
             Trial(job.dataset, replace(first, shots=1), 1, job.suite).outline.ways, MAX_TRAINING_WAYS
         )
-    method = resolve_method(job.learner, job.backbone, preset_settings(job.preset), job.layers, training_ways)
+    method = resolve_method(
+        job.learner,
+        job.backbone,
+        preset_settings(job.preset),
+        job.layers,
+        training_ways,
+        job.dataset.encoding,
+    )
     needs_attributes = "attributes" in method.learner.needs or isinstance(method.backbone, NoPixels)
     if needs_attributes and not method.run_settings.attributes:
         raise MetadermError(f"{method.title} needs attributes. Name them, as in --attributes age,sex,site.")

@@ -1,5 +1,6 @@
 """Learners that read class names, on a tiny model whose text tower is random."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from metaderm import Classifier, MetadermError, Sampling, sample_episodes
 from metaderm.backbones.embed import embed_dataset, text_embeddings
 from metaderm.backbones.resolve import resolve_backbone
 from metaderm.data.class_names import class_prompts, readable_name
+from metaderm.learners.method import resolve_method
 
 NAMES = {"c1": "wide", "c3": "thin stripes", "c5": "dense"}
 SETTINGS = {"names": "names.csv", "prompts": ["{}"]}
@@ -108,3 +110,18 @@ def test_codes_get_words_and_a_table_gives_names_and_prompts():
     assert class_prompts(["MEL", "3", "NV"], ["see {}"], Path("more.csv")) == {
         "MEL": ["see mole {x}", "a dark melanoma"], "3": ["see wart"], "NV": ["see melanocytic nevus"],
     }  # fmt: skip
+
+
+def test_the_encoding_reaches_the_names_and_the_reference(run, stripes, siglip, metaderm):
+    Path("latin.csv").write_text("label,name\n" + "".join(f"c{n},naïve {n}\n" for n in range(9)), "cp1252")
+    options = {"learner": "zeroshot", "backbone": f"hf:{siglip}"}
+    dataset, settings = replace(stripes(), encoding="cp1252"), {"names": "latin.csv"}
+    assert run(dataset, settings=settings, **options)[0].settings["encoding"] == "cp1252"
+    Image.new("RGB", (16, 16)).save("é.png")
+    words = "--learner", "zeroshot", "--backbone", f"hf:{siglip}", "--set", "names=latin.csv"
+    metaderm("predict", *words, "--classes", "c1,c2", "--encoding", "cp1252", "--save", "m.safetensors")
+    assert Classifier("m.safetensors").predict_proba(["é.png"]).shape == (1, 2)
+    assert "encoding" not in resolve_method(**options, encoding="cp1252").settings
+    Path("archive.csv").write_text("image\né.png\n", "cp1252")
+    with pytest.raises(MetadermError, match="--reference"):  # for having one image, and not for its table
+        Classifier("m.safetensors", reference="archive.csv", encoding="cp1252")

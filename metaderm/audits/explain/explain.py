@@ -95,7 +95,14 @@ def explain(
     chosen = configured(Explaining(), "explain", {name: settings[name] for name in ours})
     theirs = {name: value for name, value in settings.items() if name not in ours}
     if not isinstance(model, Classifier):
-        model = Classifier(model, learner=learner, backbone=backbone, settings=theirs, device=device)
+        model = Classifier(
+            model,
+            learner=learner,
+            backbone=backbone,
+            settings=theirs,
+            encoding=options.get("encoding"),
+            device=device,
+        )
     if support:
         model.fit(support, **options)
     return _explain_files(model, files, colourings, of_class, chosen, seed)
