@@ -217,7 +217,10 @@ def test_class_folders_ignore_clutter_and_follow_links(tmp_path, photos):
     assert dataset.table["label"].tolist() == ["a", "a", "b c", "d"]
     assert (dataset.caveats, dataset.notes) == (
         ("no group ids",),
-        ("The classes are the 3 folders such as inner/a/.",),
+        (
+            "The classes are the names of 3 folders such as inner/a/: a, b c, d. "
+            "If these are patients, add a table with the columns patient and diagnosis.",
+        ),
     )
     assert image_files([root]) == [tmp_path / "export" / image for image in dataset.table["image"]]
 

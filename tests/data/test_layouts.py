@@ -220,6 +220,7 @@ def test_a_folder_for_each_lesion_is_no_class(root):
     [
         ("patient{n}/{v}.png", 3, False),
         ("images_part_{n}/{v}.png", 2, False),
+        ("DATASET_{n}/{v}.png", 2, False),
         ("IL_{n:04d}/{v}.png", 8, False),
         ("Smith {letter}/{v}.png", 24, False),
         ("2024-03-{n:02d}/{v}.png", 3, False),
@@ -741,3 +742,110 @@ def test_a_large_table_is_read_whole_and_once(root, suffix, monkeypatch):
         find_tables.Listing, "of", lambda *given: lengths.append(len(given[1])) or listing(*given)
     )
     assert (seen(read(root))[0], lengths.count(len(NAMES))) == (LABELS, 1)
+
+
+PEOPLE = [f"{first} {last}" for first in ("Ann", "Bo", "Cy") for last in ("Lee", "Wu")]
+BY_PERSON = [f"{PEOPLE[n // 2].replace(' ', '_')}/{name}.jpg" for n, name in enumerate(NAMES)]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Name": PEOPLE, "Diagnosis": LABELS[::2]},
+        {"patient": [", ".join(name.split()[::-1]) for name in PEOPLE], "label": LABELS[::2]},
+        {"who": PEOPLE, "age": range(6), "class": LABELS[::2]},
+        {"Name": [*PEOPLE, *"abcdefg"], "dx": [*LABELS[::2], *LABELS[:7]]},
+    ],
+)
+def test_a_table_gives_diagnoses_to_folders_that_are_named_after_people(root, columns):
+    pictures(root, BY_PERSON)
+    table(root / "people.csv", **columns)
+    labels, groups = seen(read(root))
+    assert (labels[:12], groups[:12]) == (LABELS, PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"Name": PEOPLE, "Sex": list("fmmfmm")}, "not classes"),
+        ({"image": NAMES, "subject": np.repeat(PEOPLE, 2)}, "not classes"),
+        ({"image": NAMES, "MRN": PAIRS}, "not classes"),
+        ({"image": NAMES, "final_diagnosis": LABELS}, "--label-column final_diagnosis, or --class-level 1"),
+        ({"Name": PEOPLE, "category": LABELS[::2]}, "--label-column category, or .* --class-level 1"),
+        ({"subtype": PEOPLE, "disease": LABELS[::2]}, ""),
+        ({"code": PEOPLE, "diagnosis": list("abcdef")}, ""),
+        ({"image": NAMES, "disease_group": LABELS}, ""),
+    ],
+)
+def test_a_table_of_people_stops_class_folders_and_one_of_classes_does_not(root, columns, cause):
+    pictures(root, BY_PERSON)
+    table(root / "t.csv", **columns)
+    if cause:
+        with pytest.raises(MetadermError, match=cause):
+            read(root)
+    assert "/: Ann_Lee, Ann_Wu, Bo_Lee" in said(read(root, class_level=1 if cause else None))
+
+
+def test_a_diagnosis_inside_each_persons_folder_is_asked_about(root):
+    pictures(root, [name.replace("/", f"/{KINDS[n // 2 % 3]}/") for n, name in enumerate(BY_PERSON)])
+    with pytest.raises(MetadermError, match="--class-level 2 for the inner"):
+        read(root)
+    assert seen(read(root, class_level=2))[1] == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("names", "lists"),
+    [
+        (["mel", "nv", "acne", "acne vulgaris", "lentigo maligna melanoma"], ["mel nv"]),
+        (["mel", "nv", "seb_k"], ["nv mel", "mel nv seb_k", "nv seb_k", "nv rare"]),
+        (["0", "1", "4"], ["0 2", "2 13"]),
+        (["lentigo", "lentigo maligna", "melanoma", "lentigo maligna melanoma"], []),
+        (["keloid", "scar", "keloid scar", "a b", "c d", "e f", "g h"], []),
+    ],
+)
+def test_spaces_separate_diagnoses_that_also_stand_alone(root, names, lists):
+    files = [f"{name}.jpg" for name in NAMES[: len(names + lists)]]
+    pictures(root, files)
+    table(root / "train.csv", image=files[1 : len(names)], labels=names[1:])
+    table(root / "test.csv", image=[files[0], *files[len(names) :]], labels=[names[0], *lists])
+    assert seen(read(root))[0] == names + [""] * len(lists)
+    combined = [" + ".join(sorted(cell.split())) for cell in lists]
+    assert seen(read(root, several_labels="combined"))[0] == names + combined
+
+
+def test_a_table_of_all_images_beside_one_for_each_part(root):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    pd.DataFrame({"image": NAMES, "dx": LABELS, "patient": PAIRS}).to_csv(root / "all.tab", sep="\t")
+    for part, rows in (("train", slice(8)), ("test", slice(8, None))):
+        table(root / f"{part}_split.csv", image=NAMES[rows], dx=LABELS[rows])
+    source = read(root)
+    assert (seen(source), source.table["part"].tolist()) == ((LABELS, PAIRS), ["train"] * 8 + ["test"] * 4)
+
+
+def test_ids_that_begin_the_names_of_files(root):
+    subjects = [f"AA{n}" for n in (10, 11, 1, 2, 3, 4)]
+    pictures(root, [f"images/{subjects[n // 2]}_{n % 2}.jpg" for n in NUMBERS])
+    table(root / "label.csv", subject_id=[*subjects, "AA5"], condition=[*LABELS[::2], "NV"])
+    table(root / "split.csv", subject_id=subjects, split=["Train"] * 4 + ["Test"] * 2)
+    source = read(root)
+    assert (seen(source), source.table["part"].tolist()) == ((LABELS, PAIRS), ["train"] * 8 + ["test"] * 4)
+    assert "1 row whose subject_id begins no file" in said(source)
+
+
+def test_a_patient_that_is_written_once_for_a_block_of_rows(root):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    patients = [f"H{n}" if n % 2 == 0 else "" for n in NUMBERS]
+    assert seen(read(table(root / "t.csv", patient=patients, photo=NAMES, dx=LABELS)))[1] == PAIRS
+    for cells, labels in (([cell or "unknown" for cell in patients], LABELS), (patients, KINDS * 3)):
+        assert seen(read(table(root / "t.csv", patient=cells, photo=NAMES, dx=labels)))[1] == list(NUMBERS)
+    table(root / "t.csv", patient=NUMBERS, lesion=patients, photo=NAMES, dx=LABELS)
+    assert seen(read(root))[1] == list(NUMBERS)
+
+
+def test_the_fields_of_objects_in_cells_are_columns(root):
+    pictures(root, [f"{name}.jpg" for name in NAMES])
+    objects = [json.dumps({"diagnosis": LABELS[n], "patient": PAIRS[n], "note": f"n{n}"}) for n in NUMBERS]
+    table(root / "via.csv", filename=NAMES, file_attributes=objects, region_attributes="{}")
+    assert seen(read(root)) == (LABELS, PAIRS)
+    table(root / "via.csv", filename=NAMES, meta=objects, label=LABELS[::-1])
+    assert seen(read(root)) == (LABELS[::-1], PAIRS)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import pandas as pd
 
-from metaderm.data.grouping.evidence import FEW_IMAGES, Clue
-from metaderm.data.grouping.id_columns import id_columns, id_name, passed_over, question
+from metaderm.data.grouping.evidence import FEW_IMAGES, Clue, patient_rows
+from metaderm.data.grouping.id_columns import MAX_GROUP_ROWS, id_columns, id_name, passed_over, question
 from metaderm.data.grouping.id_names import name_clues
 from metaderm.data.options import DataOptions, is_off
 from metaderm.data.source import PATIENT
@@ -35,6 +36,13 @@ def find_clues(
     clues = list(by_column.values())
     if clues:
         notes.append(f"Groups are joined by {' and '.join(map(repr, by_column))}.")
+    for column, clue in by_column.items():
+        if blocks := _blocks(clue, images["label"], patient_rows(clues, len(images))):
+            clues.append(Clue(f"the blocks of rows in {column!r}", blocks, kind=""))
+            notes.append(
+                f"{column!r} seems to be written only in the first row of each block, so a row without it is "
+                "joined to the one above. If that is wrong, write 'unknown' in the empty cells."
+            )
     if images["together"].any():
         clues.append(Clue("the rows and folders", images["together"].tolist(), "visit"))
     names, labels, folders = images["id"].tolist(), images["label"].tolist(), _inner_folders(images, options)
@@ -58,6 +66,24 @@ def find_clues(
         if by_column:
             notes.append(f"Not in --group-column, though it may hold ids: {some(map(repr, doubtful))}.")
     return list(by_column), clues
+
+
+def _blocks(clue: Clue, labels: pd.Series, has_patient: np.ndarray) -> list[str]:
+    """The ids filled downwards, if hardly any comes twice and the rows without one go on with its label."""
+    cells = pd.Series(clue.cells, labels.index)
+    empty = cells == ""
+    if (
+        empty.iloc[0]
+        or (empty & ~has_patient).sum() <= max(1, empty.sum() / 2)
+        or cells[~empty].duplicated().mean() > 0.1
+    ):
+        return []
+    filled, goes_on = cells.mask(empty).ffill(), (labels == labels.shift()) | (labels == "")
+    return (
+        filled.tolist()
+        if goes_on[empty].mean() > 0.5 and filled.value_counts().max() <= MAX_GROUP_ROWS
+        else []
+    )
 
 
 def _inner_folders(images: pd.DataFrame, options: DataOptions) -> list[str]:

@@ -57,7 +57,7 @@ def id_name(heading: str) -> str:
 
     'Lesion', 'lesion_id' and 'Lesion No.' all give 'lesion'.
     """
-    if _kind(heading):
+    if id_kind(heading):
         return re.sub(rf"(?<=...)({_ID})$", "", column_key(heading))
     return column_key(heading) if name_words(heading).rpartition(" ")[2] in ("id", "uid", "uuid") else ""
 
@@ -69,7 +69,7 @@ def shared_key(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
     """
     for column, cells in ours.items():
         keys, words = cells[cells != ""], name_words(column)
-        if not keys.is_unique or _MEASUREMENTS.search(words) or _mostly(_FRACTION_OR_DATE, keys):
+        if not keys.is_unique or is_measurement(column) or _mostly(_FRACTION_OR_DATE, keys):
             continue
         codes, known = _mostly(_LIKE_A_CODE, keys), set(keys)
         numbered = _MAY_BE_ID.search(words) and words not in ("id", "no", "nr", "number", "#")
@@ -78,6 +78,11 @@ def shared_key(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
             if alike or (codes and 2 * len(known.intersection(values)) > min(len(known), values.nunique())):
                 return {column: twin}
     return {}
+
+
+def is_measurement(heading: str) -> bool:
+    """Whether the heading is plainly something else than an id, such as an age or a type."""
+    return bool(_MEASUREMENTS.search(name_words(heading)))
 
 
 def id_columns(
@@ -123,10 +128,10 @@ def _may_hold_ids(cells: pd.DataFrame, column: str, rows: pd.DataFrame, used: Se
     """By its heading, or else by its values: many, each in a few rows that agree on the label."""
     words = name_words(column)
     names_people = re.search(rf"\b({_PERSON}) ({_ID}|name)\b", words)
-    if _MEASUREMENTS.search(words) and not names_people:
+    if is_measurement(column) and not names_people:
         return False
     by_heading = (
-        names_people or _kind(column) or (_MAY_BE_ID.search(words) and not _SURROUNDINGS.search(words))
+        names_people or id_kind(column) or (_MAY_BE_ID.search(words) and not _SURROUNDINGS.search(words))
     )
     values = cells[column][cells[column] != ""].unique()
     codes = _mostly(_LIKE_A_CODE, values)
@@ -170,12 +175,13 @@ def question(doubtful: Sequence[str], used: Collection[str], where: str) -> Meta
     )
 
 
-def _kind(column: str) -> str:
+def id_kind(column: str) -> str:
+    """What a column with a usual heading of ids counts, such as patients, or ''."""
     return next((kind for kind, heading in _USUAL if heading.fullmatch(column_key(column))), "")
 
 
 def _clue(cells: pd.DataFrame, column: str) -> Clue:
-    return Clue(f"column {column!r}", cells[column].tolist(), _kind(column) or PATIENT)
+    return Clue(f"column {column!r}", cells[column].tolist(), id_kind(column) or PATIENT)
 
 
 def _mostly(pattern: re.Pattern[str], values: Iterable[str]) -> bool:

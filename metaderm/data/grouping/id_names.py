@@ -159,7 +159,8 @@ def _small_folders(images: Sequence[str], labels: Sequence[str]) -> list[str]:
     upwards = (image.split("/")[-2::-1] for image in images)
     for folders in reversed(list(zip_longest(*upwards, fillvalue=""))):
         kept = {folder for folder in set(folders) if folded(folder) not in not_patients}
-        if len(kept) > max(2 * len(set(labels)), len(images) / MAX_FOLDER_IMAGES):
+        one_label_each = len(set(zip(folders, labels, strict=True))) <= 1.25 * len(set(folders))
+        if len(kept) > max((1 if one_label_each else 2) * len(set(labels)), len(images) / MAX_FOLDER_IMAGES):
             return [folder if folder in kept else "" for folder in folders]
     return [""] * len(images)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metaderm.data.grouping.groups import components, equal_pairs
+from metaderm.text import folded
 
 # Matched against a cell's letters and digits, without case or punctuation.
 _PLACEHOLDER = re.compile(
@@ -46,6 +47,14 @@ def matched_ids(cells: Iterable[str]) -> np.ndarray:
     pairs += [_rounded_pairs(numbers, precision) for precision in precisions]
     names = np.where([bool(found) for found in readings], spellings, "")
     return names[components(len(texts), np.concatenate(pairs))][codes]
+
+
+def shared_ids(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
+    """The cells of both in one spelling. Ids that `ours` keeps apart stay apart: labels hang on them."""
+    cells = pd.concat([ours, theirs], ignore_index=True)
+    ids, exact = matched_ids(cells), cells.map({cell: folded(cell) for cell in cells.unique()}).to_numpy()
+    distinct = pd.Series(exact[: len(ours)]).groupby(ids[: len(ours)]).nunique()
+    return np.where(pd.Series(ids).isin(distinct.index[distinct > 1]) & (ids != ""), "=" + exact, ids)
 
 
 def respellings(cells: Iterable[str], ids: Iterable[str]) -> list[str]:

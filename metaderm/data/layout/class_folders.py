@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 import pandas as pd
 
 from metaderm.data.folders import entries, is_image
-from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.grouping.id_columns import id_kind, id_name
+from metaderm.data.grouping.ids import matched_ids
+from metaderm.data.layout.folder_columns import folder_columns
 from metaderm.data.layout.label_cells import NOT_CLASSES
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
 from metaderm.data.options import DataOptions
 from metaderm.data.parts import PARTS, part_named, part_of_path
-from metaderm.data.source import MASK, ORIGIN
+from metaderm.data.source import MASK, ORIGIN, PATIENT
 from metaderm.data.tables.files import TABLE_SUFFIXES
 from metaderm.errors import MetadermError
 from metaderm.text import counted, file_text, folded, name_words, some
@@ -22,7 +24,7 @@ from metaderm.text import counted, file_text, folded, name_words, some
 # This matches `name_words`.
 _NO_CLASS = re.compile(
     r"\b(patient|subject|participant|person|case|lesion|visit|pat|pt|p|mrn|part|batch|fold|chunk|shard|task|job"
-    r"|images?|imgs?|photos?)( id| no| nr)?( [a-z]{1,2})? \d+\b|^(19|20)\d\d \d\d \d\d\b"
+    r"|dataset|images?|imgs?|photos?)( id| no| nr)?( [a-z]{1,2})? \d+\b|^(19|20)\d\d \d\d \d\d\b"
 )
 _NUMBERED_CLASS = re.compile(
     r"n\d|(?i:class|label|category|kind|type|disease|character)"
@@ -31,7 +33,7 @@ _NUMBERED_CLASS = re.compile(
 _TOO_SMALL = ((r"\d{3}", 8, 19), (r"\d", 8, 4), (r"\d", 21, 19), ("", 21, 3))
 FEWEST_CLASSES, FEW_IMAGES = 4, 4  # for a head and a tail; of one patient
 _HOLDERS = {"train", "training", "images", "img", "imgs"}  # never classes
-_UNREAD_LABELS = re.compile(r"(annotations?|labels?|instances)[^/]*\.(xml|json)$", re.IGNORECASE)
+_UNREAD_LABELS = re.compile(r"(annotations?|labels?|instances|project-\d)[^/]*\.(xml|json)$", re.IGNORECASE)
 
 
 def read_class_folders(
@@ -61,7 +63,10 @@ def read_class_folders(
         if len(path) >= level and folded(path[level - 1]) not in NOT_CLASSES
     }
     labels, names = [path[level - 1] for path in paths.values()], list(map(file_text, paths))
-    _check(locator, labels, None if options.class_level else tables, level)
+    ids, folders = None, dict(zip(names, labels, strict=True))
+    if not options.class_level:
+        ids = {name for table in tables for name in (*_ids(table, locator), *_of_one_patient(table, folders))}
+    _check(locator, labels, ids, level)
 
     above = ["/".join(path[: level - 1]) for path in paths.values()]
     parts = list(map({folder: part_of_path(folder) for folder in set(above)}.__getitem__, above))
@@ -77,8 +82,12 @@ def read_class_folders(
             f"inside them, such as {some(sorted({path[0] for path in inner}), 3)}. Add --class-level {level} "
             f"for the outer folders, or --class-level {level + 1} for the inner ones."
         )
-    example = f"{above[0]}/{labels[0]}/".lstrip("/")
-    notes += [f"The classes are the {len(set(labels)):,} folders such as {example}.", *_rest(locator, nested)]
+    example, classes = f"{above[0]}/{labels[0]}/".lstrip("/"), sorted(set(labels))
+    notes.append(
+        f"The classes are the names of {len(classes):,} folders such as {example}: {some(classes, 8)}. "
+        "If these are patients, add a table with the columns patient and diagnosis."
+    )
+    notes += _rest(locator, nested)
     found = pd.DataFrame(
         {
             **dict.fromkeys(("row", "together", "no_file", "no_label", "named_part"), ""),
@@ -110,12 +119,12 @@ def _class_level(paths: list[list[str]]) -> int:
     return level + 1
 
 
-def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None, level: int) -> None:
-    """Without `tables`, the user has vouched for the folders."""
+def _check(locator: Locator, labels: list[str], ids: set[str] | None, level: int) -> None:
+    """Without the tables' `ids`, the user has vouched for the folders."""
     sizes = Counter(labels)
     names = set(map(folded, sizes))
     holders = all(map(part_named, sizes)) or len(names & PARTS.keys()) > 1 or names & _HOLDERS
-    if len(sizes) < 2 or (tables is not None and holders):
+    if len(sizes) < 2 or (ids is not None and holders):
         unread = [file for file in locator.files if _UNREAD_LABELS.search(file)]
         raise MetadermError(
             f"{locator.root} needs a table of labels, or class folders for 2 or more classes."
@@ -123,7 +132,7 @@ def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None
             + (" If the classes lie deeper, give their depth with --class-level." if len(sizes) > 1 else "")
             + (f" {unread[0]} is not read: export CSV, or a folder for each class." if unread else "")
         )
-    if tables is not None and _are_ids(sizes, tables):
+    if ids is not None and _are_ids(sizes, ids):
         raise MetadermError(
             f"The {len(sizes):,} folders in {locator.root}, such as {some(sorted(sizes), 3)}, hold "
             f"{counted(len(labels), 'image')} and look like lesions, patients or batches, not classes. "
@@ -133,20 +142,22 @@ def _check(locator: Locator, labels: list[str], tables: Sequence[Listing] | None
 
 
 def _may_hold_classes(labels: list[str], inner: list[str]) -> bool:
-    """Whether the outer folders may be sources, kinds of photo or broad categories, as benign is."""
+    """Whether the outer folders may be patients, sources, kinds of photo or categories such as benign."""
     outer, names = set(labels), set(inner)
     wordy = sum(bool(_NUMBERED_CLASS.match(name) or not re.search(r"\d", name)) for name in names)
-    if "" in names or len(names) <= len(outer) or wordy <= 0.75 * len(names):
+    if "" in names or wordy <= 0.75 * len(names):
         return False
-    in_most = len(set(zip(labels, inner, strict=True))) > 0.75 * len(outer) * len(names)
+    pairs = len(set(zip(labels, inner, strict=True)))
+    if len(names) <= len(outer):  # a patient has one diagnosis or so, which several others have too
+        return 1 < len(names) <= len(outer) / 2 and pairs <= 1.25 * len(outer)
+    in_most = pairs > 0.75 * len(outer) * len(names)
     return in_most or (len(outer) < FEWEST_CLASSES and len(inner) > FEW_IMAGES * len(names))
 
 
-def _are_ids(sizes: Counter[str], tables: Sequence[Listing]) -> bool:
+def _are_ids(sizes: Counter[str], ids: set[str]) -> bool:
     def most(fits: Callable[[str], object]) -> bool:
         return sum(bool(fits(name)) for name in sizes) > 0.75 * len(sizes)
 
-    ids = {cell for table in tables for cell in _ids(table)}
     if most(lambda name: _NO_CLASS.search(name_words(name)) or folded(name) in ids):
         return True
     return not most(_NUMBERED_CLASS.match) and any(
@@ -155,11 +166,26 @@ def _are_ids(sizes: Counter[str], tables: Sequence[Listing]) -> bool:
     )
 
 
-def _ids(table: Listing) -> Iterator[str]:
+def _ids(table: Listing, locator: Locator) -> Iterator[str]:
     """Plain numbers may be classes as well, unless the table reaches its images through them."""
+    images, people = table.roles.get("image", ()), folder_columns(table, locator)
     for column in table.cells:
-        roles = (column in table.roles.get("image", ()), id_name(column) in ("patient", "case", "lesion"))
-        if any(roles):
-            yield from (
-                folded(cell) for cell in table.cells[column].unique() if all(roles) or not cell.isdecimal()
+        # A class_id names folders too, and so may a group.
+        named = (
+            column in people and id_name(column) != "group" and bool(id_kind(column) or not id_name(column))
+        )
+        if any(roles := (column in images, named)):
+            cells = people.get(column, table.cells[column]).unique()
+            yield from (folded(cell) for cell in cells if all(roles) or not cell.isdecimal())
+
+
+def _of_one_patient(table: Listing, folders: dict[str, str]) -> Iterator[str]:
+    """The folders with several images that all have one patient's id. `folders` has each image's."""
+    for column in table.cells:
+        if id_kind(column) == PATIENT and id_name(column) != "group":
+            rows = pd.DataFrame(
+                {"folder": table.found["key"].map(folders), "id": matched_ids(table.cells[column])}
             )
+            for folder, ids in rows.groupby("folder")["id"]:
+                if len(ids) > 1 and ids.nunique() == 1 and ids.iloc[0]:
+                    yield folded(str(folder))

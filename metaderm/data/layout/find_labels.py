@@ -13,7 +13,7 @@ from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.marks import Marks, find_marks, mark_columns
 from metaderm.data.options import DataOptions
 from metaderm.data.parts import part_of_path
-from metaderm.data.tables.columns import candidates, typed, undecided
+from metaderm.data.tables.columns import candidates, says_diagnosis, typed, undecided
 from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError
 from metaderm.text import comma_list, folded, name_words, some
@@ -39,10 +39,12 @@ def find_labels(
     if options.class_level:
         return [class_folders(), *tables]
     # The label of an image comes before that of its patient.
-    direct = [table if table.link else _by_heading(table, options) for table in tables]
+    direct = [table if table.link else _by_heading(table, tables, options) for table in tables]
     covered = {key for table in direct if "label" in table.roles for key in table.found["key"]}
     tables = [
-        _by_heading(table, options) if table.link and covered.isdisjoint(table.found["key"]) else table
+        _by_heading(table, tables, options)
+        if table.link and covered.isdisjoint(table.found["key"])
+        else table
         for table in direct
     ]
     if not options.label_column:
@@ -65,7 +67,7 @@ def find_labels(
     return _without_templates(tables, notes)
 
 
-def _by_heading(table: Listing, options: DataOptions) -> Listing:
+def _by_heading(table: Listing, tables: list[Listing], options: DataOptions) -> Listing:
     columns = [name for name in candidates(table.cells, "label", options) if name not in table.taken]
     if not any(table.cells[column].any() for column in columns):
         return table
@@ -77,7 +79,10 @@ def _by_heading(table: Listing, options: DataOptions) -> Listing:
         return _with_marks(table, columns, replace(options, unmarked=options.unmarked or f"not {columns[0]}"))
     if len(columns) > 1:
         raise undecided(columns, "label", table.where)
-    return _labelled(table, columns, text_labels(table.cells[columns[0]], options))
+    others = [
+        cell for other in tables if columns[0] in other.cells for cell in other.cells[columns[0]].unique()
+    ]
+    return _labelled(table, columns, text_labels(table.cells[columns[0]], options, others))
 
 
 def _marks(table: Listing) -> list[Marks]:
@@ -134,9 +139,7 @@ def _by_weaker_signs(
     classes = set(map(folded, folders.found["label"].unique()))
     for table, marks in zip(tables, choices, strict=True):
         readings = [m.columns for m in marks if m.exclusive and classes.isdisjoint(map(folded, m.columns))]
-        readings += [
-            [column] for column in _rivals(table, filled=0.5) if _cuts_across(table, column, folders)
-        ]
+        readings += [[column] for column in _against_folders(table, folders)]
         if readings:
             raise MetadermError(
                 f"{table.where}: the labels may be in {some(map(repr, readings[0]))}, or be the folders "
@@ -201,6 +204,7 @@ def _without_templates(tables: list[Listing], notes: list[str]) -> list[Listing]
         if len(names) == 1 < max(map(len, labels.values()))
         and (re.fullmatch(r"[\d.-]*", min(names)) or "submission" in table.name.lower())
         and set(table.cells) == set(table.taken)
+        and len(table.cells[table.roles["label"]].drop_duplicates()) == 1
     ]
     notes += [
         f"{table.name} is not used: all its rows have one value, as a template does." for table in templates
@@ -226,12 +230,20 @@ def _are_dummies(marks: Marks) -> bool:
     return len(firsts) == 1 and not _ABOUT_DIAGNOSIS.search(min(firsts))
 
 
-def _cuts_across(table: Listing, column: str, folders: Listing) -> bool:
-    """Whether the column is neither the folders' classes, nor finer or coarser ones."""
+def _against_folders(table: Listing, folders: Listing) -> list[str]:
+    """The columns that cut across the folders, or give several one diagnosis, as patients' folders have."""
     classes = table.found["key"].map(folders.found.set_index("key")["label"])
-    pairs = pd.DataFrame({"cell": table.cells[column], "folder": classes}).dropna()
-    pairs = pairs[pairs["cell"] != ""].drop_duplicates()
-    return not (pairs["cell"].is_unique or pairs["folder"].is_unique)
+    across, coarser, confirmed = [], [], False
+    for column in _rivals(table, filled=0.5):
+        pairs = pd.DataFrame({"cell": table.cells[column], "folder": classes}).dropna()
+        pairs = pairs[pairs["cell"] != ""].drop_duplicates()
+        if pairs["cell"].is_unique:
+            confirmed = True
+        elif not pairs["folder"].is_unique:
+            across.append(column)
+        elif says_diagnosis(column):
+            coarser.append(column)
+    return across + ([] if confirmed else coarser)
 
 
 def _no_label(tables: Collection[Listing], more: str) -> MetadermError:

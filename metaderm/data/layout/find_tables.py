@@ -10,6 +10,7 @@ import pandas as pd
 
 from metaderm.data.folders import least_deep, list_files
 from metaderm.data.grouping.id_columns import id_name
+from metaderm.data.layout.folder_columns import folder_columns
 from metaderm.data.layout.image_columns import image_columns, names_an_image
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
@@ -157,7 +158,10 @@ def _is_related(table: Listing, locator: Locator, options: DataOptions) -> bool:
     cells = table.cells
     if cells.empty or "episode" in cells or _holds_embeddings(cells):  # episodes and predictions are ours too
         return False
-    return any(map(id_name, cells.columns)) or bool(image_columns(table, locator, options))
+    return any(map(id_name, cells.columns)) or bool(
+        image_columns(table, locator, options)
+        or folder_columns(table, locator, candidates(cells, "label", options))
+    )
 
 
 def _has_files(table: Listing, locator: Locator, options: DataOptions) -> bool:

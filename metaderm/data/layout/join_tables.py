@@ -32,7 +32,7 @@ def join_tables(tables: list[Listing], notes: list[str]) -> Listing:
         if repeats.mean() > 0.5:
             beside.append(table)
             table = _news(table, stack)
-        stack.append(table)
+        stack += [table] if len(table) else []
     joined, unused = _stacked(stack), []
     for table in beside:
         if table.found["key"].isin(joined.found["key"]).any():
@@ -47,7 +47,7 @@ def join_tables(tables: list[Listing], notes: list[str]) -> Listing:
 def _require_one_kind_of_label(tables: list[Listing]) -> None:
     """A test part may say 0 and 1 where the train part says benign and malignant."""
     numbered = {
-        all(folded(label).isdecimal() for label in labels): table
+        all(folded(label).replace("+", "").isdecimal() for label in labels): table
         for table in tables
         if (labels := set(table.found["label"]) - {""})
     }
@@ -87,7 +87,7 @@ def _stacked(tables: list[Listing]) -> Listing:
     """Columns whose headings differ only in spelling are one column."""
     spelled: dict[str, str] = {}
     cells, roles = [], dict[str, list[str]]()
-    for table in filter(len, tables):
+    for table in tables:
         names = {column: spelled.setdefault(_meaning(column), column) for column in table.cells}
         if len(set(names.values())) < len(names):  # this table itself has two such columns
             names = {column: column for column in names}
@@ -98,7 +98,7 @@ def _stacked(tables: list[Listing]) -> Listing:
             )
     found = [
         table.found.assign(row=table.found["row"] + (f" of {table.path}" if table.path else ""))
-        for table in filter(len, tables)
+        for table in tables
     ]
     return Listing(
         tables[0].where,

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -23,11 +23,15 @@ Diagnoses = dict[str, float]  # with their weights
 Label = tuple[str, str]  # the label, or else why there is none
 
 
-def text_labels(cells: pd.Series, options: DataOptions) -> list[Label]:
-    """The label of each cell of a column, which may hold a list of diagnoses, or diagnoses with weights."""
-    texts = cells.unique()
+def text_labels(cells: pd.Series, options: DataOptions, others: Iterable[str] = ()) -> list[Label]:
+    """The label of each cell of a column, which may hold a list of diagnoses, or diagnoses with weights.
+
+    `others` are the cells of that column in other tables, which help to tell a name from a list.
+    """
+    texts = {*cells, *others}
     singles = set(map(folded, texts))
-    labels = {text: _one(_diagnoses(text, singles), options) for text in texts}
+    spaced = _spaced_lists(texts, singles)
+    labels = {text: _one(spaced.get(text) or _diagnoses(text, singles), options) for text in cells.unique()}
     return [labels[text] for text in cells]
 
 
@@ -59,6 +63,19 @@ def _one(diagnoses: Diagnoses, options: DataOptions) -> Label:
         )
     choice = "combined" if len(heaviest) > 1 else "heaviest"
     return "", f"has several labels: {some(map(repr, diagnoses))} (--several-labels {choice} makes them one)"
+
+
+def _spaced_lists(texts: Collection[str], singles: Collection[str]) -> dict[str, Diagnoses]:
+    """'mel nv' is two diagnoses, since each word also stands alone. 'acne vulgaris' is one.
+
+    Among many names of several words, 'keloid scar' is one more. Among many lists, so is 'nv rare'.
+    """
+    words = {text: text.split() for text in texts if " " in text and not _SEPARATORS.search(text)}
+    alone = {text: [folded(word) in singles for word in words[text]] for text in words}
+    lists = [text for text in words if all(alone[text]) or all(map(str.isdecimal, words[text]))]
+    if len(lists) > 2 / 3 * len(words):
+        lists += [text for text in words if any(alone[text])]
+    return {text: dict.fromkeys(words[text], 1) for text in lists} if 4 * len(lists) >= len(words) else {}
 
 
 def _diagnoses(text: str, singles: Collection[str]) -> Diagnoses:

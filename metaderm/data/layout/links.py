@@ -1,21 +1,27 @@
 """Tables that name no image, and reach the images through the id of a lesion, a case or a patient."""
 
+import re
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-import numpy as np
 import pandas as pd
 
-from metaderm.data.grouping.id_columns import id_name, shared_key
-from metaderm.data.grouping.ids import matched_ids
+from metaderm.data.folders import is_image, stem
+from metaderm.data.grouping.id_columns import id_kind, id_name, shared_key
+from metaderm.data.grouping.ids import shared_ids
 from metaderm.data.layout.find_files import find_files, with_parts
+from metaderm.data.layout.folder_columns import folder_columns, names_people
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
 from metaderm.data.options import DataOptions
 from metaderm.data.parts import part_of_path
-from metaderm.text import counted, folded, some
+from metaderm.data.tables.columns import candidates, says_diagnosis, typed
+from metaderm.errors import MetadermError
+from metaderm.text import counted, some
 
 MAX_VARYING = 0.1  # the share of ids for which a column may hold several values, and still describe the id
+NAMED_AFTER = "file named after the id"  # the heading of a column that is added
 
 
 def linked(
@@ -25,14 +31,15 @@ def linked(
 
     Args:
         tables: those whose files have been found.
-        others: those that name no file. They may share ids with a table, or their ids may name folders.
+        others: those that name no file. They may share ids with a table, or their ids may name folders
+            or begin the names of files.
         locator: of the folder that holds the images.
         options: the column of parts.
         notes: gets a line on what is left out.
     """
     ids = {id_name(column) for table in (*tables, *others) for column in table.cells} - {"", "id"}
     tables, waiting = list(tables), [_with_named_id(table, ids) for table in others]
-    for attempt in (_through_ids, _through_folders, _through_ids):
+    for attempt in (_through_ids, _through_folders, _through_names, _through_ids):
         # A table of patients may have to wait for the table of lesions that names them.
         while reached := {
             table: found for table in waiting if (found := attempt(table, tables, locator, options, notes))
@@ -96,7 +103,7 @@ def _matches(table: Listing, other: Listing) -> tuple[tuple[str, ...], pd.DataFr
     if not link:
         return None
     ids = pd.DataFrame(
-        {column: _ids(table.cells[column], other.cells[twin]) for column, twin in link.items()}
+        {column: shared_ids(table.cells[column], other.cells[twin]) for column, twin in link.items()}
     )
     codes = ids.groupby(list(link)).ngroup().where((ids != "").any(axis=1)).to_numpy()
     ours = pd.DataFrame({"code": codes[: len(table)], "ours": range(len(table))}).dropna()
@@ -104,14 +111,6 @@ def _matches(table: Listing, other: Listing) -> tuple[tuple[str, ...], pd.DataFr
         pd.DataFrame({"code": codes[len(table) :], "theirs": range(len(other))})
     )
     return (tuple(link), pairs) if len(pairs) else None
-
-
-def _ids(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
-    """The cells of both in one spelling. Ids that our table keeps apart stay apart: labels hang on them."""
-    cells = pd.concat([ours, theirs], ignore_index=True)
-    ids, exact = matched_ids(cells), cells.map({cell: folded(cell) for cell in cells.unique()}).to_numpy()
-    distinct = pd.Series(exact[: len(ours)]).groupby(ids[: len(ours)]).nunique()
-    return np.where(pd.Series(ids).isin(distinct.index[distinct > 1]) & (ids != ""), "=" + exact, ids)
 
 
 def _one_value_each(table: Listing, notes: list[str]) -> tuple[Listing, pd.Index]:
@@ -129,9 +128,40 @@ def _one_value_each(table: Listing, notes: list[str]) -> tuple[Listing, pd.Index
 def _through_folders(
     table: Listing, known: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
 ) -> Listing | None:
-    for column in reversed([column for column in table.cells if id_name(column)]):
-        ids = table.cells[column][table.cells[column] != ""].unique().tolist()
-        fits = locator.spellings.matches(ids, table.folder)
-        if 2 * sum(any(path in locator.spellings.folders for path in paths) for paths in fits) > len(ids):
-            return find_files(table, [column], locator, options, "folder")
+    labelled = options.class_level or any(candidates(other.cells, "label", options) for other in known)
+    labels = [] if labelled else candidates(table.cells, "label", options)
+    if not (columns := folder_columns(table, locator, labels)):
+        return None
+    column = max(reversed(columns), key=lambda name: bool(id_name(name)))
+    if not (options.label_column or names_people(table.cells, column) or any(map(says_diagnosis, labels))):
+        raise MetadermError(
+            f"{table.where}: the folders that {column!r} names may be patients, with {labels[0]!r} as their "
+            f"label, or be the classes. Add --label-column {typed(labels[:1])}, or give the folders' depth, "
+            "as in --class-level 1."
+        )
+    table = replace(table, cells=table.cells.assign(**{column: columns[column]}))
+    return find_files(table, [column], locator, options, "folder")
+
+
+def _through_names(
+    table: Listing, known: list[Listing], locator: Locator, options: DataOptions, notes: list[str]
+) -> Listing | None:
+    """The subject AA07 has the photographs AA07_1.jpg and AA07_2.jpg."""
+    if not (columns := list(filter(id_kind, table.cells))):
+        return None
+    files = defaultdict(list)
+    for image in locator.photographs(filter(is_image, locator.files)):
+        for gap in re.finditer(r"[\W_]+", name := stem(image)):
+            files[name[: gap.start()].casefold()].append(image)
+    for column in reversed(columns):
+        named = table.cells[column].map(lambda cell: files.get(cell.casefold(), []) if cell else []).explode()
+        if 2 * len(rows := named.dropna().index.unique()) > len(table):
+            if unmatched := len(table) - len(rows):
+                notes.append(
+                    f"{table.name} has {counted(unmatched, 'row')} whose {column} begins no file's name."
+                )
+            named = named.dropna()
+            table = table.take(named.index.tolist())
+            cells = table.cells.assign(**{NAMED_AFTER: named.to_numpy()})
+            return find_files(replace(table, cells=cells, folder=""), [NAMED_AFTER], locator, options)
     return None

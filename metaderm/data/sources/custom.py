@@ -16,6 +16,7 @@ from metaderm.data.layout.join_tables import join_tables
 from metaderm.data.layout.links import linked
 from metaderm.data.layout.listing import Listing
 from metaderm.data.layout.locator import Locator
+from metaderm.data.layout.objects import with_fields
 from metaderm.data.layout.outcome import source_of, understood
 from metaderm.data.options import DataOptions
 from metaderm.data.source import Source
@@ -86,6 +87,7 @@ def _read(
     notes: list[str],
     whole_folder: bool,
 ) -> Source:
+    given = [with_fields(table, options) for table in given]
     check_named_columns([table.cells for table in given], options, notes)
     columns = {table: image_columns(table, locator, options) for table in given}
     if not any(columns.values()):

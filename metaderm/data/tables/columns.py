@@ -1,5 +1,6 @@
 """Which column of a user's table is which, by its heading."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +10,7 @@ from metaderm.data.options import DataOptions, is_off
 from metaderm.data.parts import part_named
 from metaderm.data.tables.files import column_key
 from metaderm.errors import MetadermError, unknown
-from metaderm.text import comma_list, comma_text
+from metaderm.text import comma_list, comma_text, name_words
 
 
 def _with(stems: str, endings: str) -> tuple[str, ...]:
@@ -87,6 +88,13 @@ def candidates(table: pd.DataFrame, role: str, options: DataOptions) -> list[str
         if found:
             return found
     return []
+
+
+def says_diagnosis(heading: str) -> bool:
+    """Whether it is plainly a diagnosis, where 'category' or 'disease group' may be a family of classes."""
+    return bool(
+        re.fullmatch(r"(.* )?(diagnos\w*|dx|disease|condition|histolog\w*)( name)?", name_words(heading))
+    )
 
 
 def one_column(table: pd.DataFrame, role: str, options: DataOptions, where: str) -> str | None:

@@ -24,7 +24,7 @@ from metaderm.text import folded, printable, some
 
 WORKBOOKS = (".xlsx", ".xlsm")
 UNREAD = (".xls", ".ods", ".numbers", ".xml")
-DELIMITED = (".csv", ".tsv", ".csv.gz")
+DELIMITED = (".csv", ".tsv", ".tab", ".csv.gz")
 TABLE_SUFFIXES = (*DELIMITED, ".jsonl", ".parquet", *WORKBOOKS, ".xls", ".ods")
 MAX_BYTES = 500 << 20
 HEADER_WITHIN = 50  # rows
