@@ -1,14 +1,14 @@
 """The convolution behind the group networks, by Winograd's F(4x4, 3x3) where that pays.
 
 A CPU runs a wide convolution at its matrix-product peak, so only fewer multiplications make it faster.
-Winograd's algorithm (Lavin and Gray, 2016) needs a quarter of them, plus transforms that are matrix
-products themselves.
+Winograd's algorithm (Lavin and Gray, 2016) needs a quarter of them, plus cheap transforms of
+small tiles.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import product
 from typing import Any
 
 import torch
@@ -18,77 +18,62 @@ from torch import Tensor
 MIN_CHANNELS = 32
 MIN_TILES = 24  # below this, transforming the filters costs more than it saves
 CHUNK_TILES = 256  # whose transforms stay in the cache
+INPUT, FILTER, OUTPUT = 6, 3, 4  # the sides of their tiles
 
 _allowed = ContextVar("winograd", default=True)
 
 
-def _transforms() -> list[Tensor]:
-    """Along one axis: for the input [6, 6], the filters [6, 3] and the output [4, 6], by Toom-Cook."""
-    points = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.double)  # these round better than 2 and -2
-
-    def evaluation(terms: int) -> Tensor:  # the last row evaluates at infinity
-        return torch.cat([points[:, None] ** torch.arange(terms), torch.eye(terms)[-1:]])
-
-    return [side.float().contiguous() for side in (evaluation(6).inverse().T, evaluation(3), evaluation(4).T)]
+def _chunks(pixels: Tensor) -> list[range]:
+    """The numbers of the tiles of [B, H, W, C], a few at a time."""
+    tiles = range(len(pixels) * math.ceil(pixels.shape[1] / 4) * math.ceil(pixels.shape[2] / 4))
+    return [tiles[first : first + CHUNK_TILES] for first in tiles[::CHUNK_TILES]]
 
 
-INPUT, FILTER, OUTPUT = _transforms()
+def _spectra(side: int, pixels: Tensor, tiles: range) -> Tensor:
+    """These tiles of [B, H, W, C], transformed: [36, tiles, C]."""
+    from metaderm.backbones.tile_loops import gathering  # Numba takes a while to import
+
+    spectra = pixels.new_empty(36, len(tiles), channels := pixels.shape[-1])
+    gathering(side)(pixels.numpy(), tiles.start * channels, spectra.flatten(1).numpy())
+    return spectra
 
 
-def _padded(maps: Tensor, margin: int) -> Tensor:
-    """[B, C, H, W] to [H', W', B, C]: whole tiles, and a margin of zeros.
+def _put_back(side: int, pixels: Tensor, tiles: range, spectra: Tensor) -> None:
+    from metaderm.backbones.tile_loops import scattering
 
-    With the positions outermost, gathering tiles copies long runs of memory.
-    """
-    (height, width), pixels = maps.shape[-2:], maps.permute(2, 3, 0, 1)
-    padding = (0, 0, 0, 0, margin, margin + -width % 4, margin, margin + -height % 4)
-    return F.pad(pixels, padding) if any(padding) else pixels
+    scattering(side)(pixels.numpy(), tiles.start * pixels.shape[-1], spectra.flatten(1).numpy())
 
 
-def _tiles(pixels: Tensor, side: int) -> tuple[Tensor, ...]:
-    """[H, W, B, C] as views [side, side, rows, columns, B, C] of tiles 4 apart, in chunks of rows."""
-    tiles = pixels.unfold(0, side, 4).unfold(1, side, 4).permute(4, 5, 0, 1, 2, 3)
-    return tiles.split(max(1, CHUNK_TILES // tiles.shape[3:5].numel()), 2)
-
-
-def _transformed(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """Apply the matrix [m, n] along both axes of tiles [n, n, ..., C]. Returns [m * m, tiles, C]."""
-    after, before = matrix.shape
-    if after > before:  # a single product is the faster kind, so it takes the larger array
-        values = matrix @ (matrix.expand(before, -1, -1) @ tiles.reshape(before, before, -1)).flatten(1)
-    else:
-        values = matrix.expand(after, -1, -1) @ (matrix @ tiles.reshape(before, -1)).view(after, before, -1)
-    return values.view(after * after, -1, tiles.shape[-1])
+def _pixels(maps: Tensor) -> Tensor:
+    return maps.detach().permute(0, 2, 3, 1).contiguous()
 
 
 class _Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, filters: Tensor, learning: bool) -> Tensor:
-        pixels, spectrum = _padded(maps, 1), _transformed(FILTER, filters.permute(2, 3, 0, 1))
-        result = maps.new_empty(len(maps), len(pixels) - 2, pixels.shape[1] - 2, len(filters))
-        kept = []
-        for source, target in zip(_tiles(pixels, 6), _tiles(result.permute(1, 2, 0, 3), 4), strict=True):
-            inputs = _transformed(INPUT, source)
-            target.copy_(_transformed(OUTPUT, inputs @ spectrum.mT).view(target.shape))
+        pixels, spectrum = _pixels(maps), _spectra(FILTER, _pixels(filters), range(len(filters)))
+        result, kept = pixels.new_empty(*pixels.shape[:3], len(filters)), []
+        for tiles in _chunks(pixels):
+            inputs = _spectra(INPUT, pixels, tiles)
+            _put_back(OUTPUT, result, tiles, inputs @ spectrum.mT)
             kept += [inputs] if learning else []
         ctx.save_for_backward(spectrum, *kept)
-        return result.permute(0, 3, 1, 2)[..., : maps.shape[-2], : maps.shape[-1]]
+        return result.permute(0, 3, 1, 2)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        spectrum, *inputs = ctx.saved_tensors
-        pixels, of_spectrum = _padded(gradient, 0), torch.empty_like(spectrum)
-        of_pixels = pixels.new_zeros(len(pixels) + 2, pixels.shape[1] + 2, len(gradient), spectrum.shape[-1])
-        for number, (source, target) in enumerate(zip(_tiles(pixels, 4), _tiles(of_pixels, 6), strict=True)):
-            outputs = _transformed(OUTPUT.T, source)
-            of_spectrum.baddbmm_(outputs.mT, inputs[number], beta=min(number, 1))
-            of_tiles = _transformed(INPUT.T, outputs @ spectrum).view(target.shape)
-            for part in product((slice(4), slice(4, 6)), repeat=2):  # tiles overlap, but these parts do not
-                target[part].add_(of_tiles[part])
-        height, width = gradient.shape[-2:]
-        of_filters = _transformed(FILTER.T, of_spectrum).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
-        return of_pixels[1 : height + 1, 1 : width + 1].permute(2, 3, 0, 1), of_filters, None
+        (spectrum, *inputs), pixels = ctx.saved_tensors, _pixels(gradient)
+        _, outputs, channels = spectrum.shape
+        of_pixels, of_spectrum = pixels.new_zeros(*pixels.shape[:3], channels), torch.empty_like(spectrum)
+        for number, tiles in enumerate(_chunks(pixels)):
+            upstream = _spectra(OUTPUT, pixels, tiles)
+            of_spectrum.baddbmm_(upstream.mT, inputs[number], beta=min(number, 1))
+            _put_back(INPUT, of_pixels, tiles, upstream @ spectrum)
+        _put_back(
+            FILTER, of_filters := pixels.new_empty(outputs, 3, 3, channels), range(outputs), of_spectrum
+        )
+        return of_pixels.permute(0, 3, 1, 2), of_filters.permute(0, 3, 1, 2), None
 
 
 @contextmanager

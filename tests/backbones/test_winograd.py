@@ -6,10 +6,11 @@ from metaderm.backbones import winograd
 
 
 @pytest.mark.parametrize("shape", [(13, 8, 8), (2, 21, 30), (1, 70, 67), (300, 4, 4)])
-def test_values_and_gradients_match_a_direct_convolution(shape):
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 128), (45, 91), (184, 67)])
+def test_values_and_gradients_match_a_direct_convolution(shape, inputs, outputs):
     torch.manual_seed(0)
-    maps = torch.randn(shape[0], 64, *shape[1:], requires_grad=True)
-    filters = (torch.randn(128, 64, 3, 3) / 24).requires_grad_()
+    maps = torch.randn(shape[0], inputs, *shape[1:], requires_grad=True)
+    filters = (torch.randn(outputs, inputs, 3, 3) / 24).requires_grad_()
     fast, direct = winograd.convolve(maps, filters), F.conv2d(maps, filters, padding=1)
     assert "Winograd" in fast.grad_fn.name()
     upstream = torch.randn_like(direct)
