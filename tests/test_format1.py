@@ -1,6 +1,7 @@
 """Files that the first release wrote still give its predictions."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,9 @@ def test_an_old_derm7pt_record_keeps_the_photos_that_met_in_its_episodes(tmp_pat
     assert read_record(tmp_path / "old.json").run.data.options.get("modality") == modality
 
 
-def test_an_old_run_opens_its_data_episodes_and_model(files, tmp_path):
+def test_an_old_run_opens_its_data_episodes_and_model(tmp_path):
+    # The record knows its images by their bytes, which `write_images` changes with Pillow's version.
+    shutil.unpack_archive(FOLDER / "images.zip", tmp_path)
     record = read_record(next(FOLDER.glob("out/few-shot/records/*protonet*")))
     with pytest.raises(MetadermError, match="Give again: --where"):
         record.open_dataset(tmp_path / "images")

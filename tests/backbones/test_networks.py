@@ -13,6 +13,8 @@ from metaderm.backbones.steerable import C8, D8, import_e2cnn
 
 pytestmark = pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 
+ROUNDING = 2e-5  # float32's errors add up to about 1e-6 of an embedding, more or less on each kind of CPU
+
 
 def trained(backbone):
     """An encoder whose weights, biases and statistics have all left their symmetric start."""
@@ -30,10 +32,11 @@ def trained(backbone):
 
 
 def changes(encoder, size):
-    """How far each of the square's symmetries moves the embedding."""
+    """How far each of the square's symmetries moves the embedding, as a share of its largest number."""
     images = torch.rand(1, 3, size, size) * torch.linspace(0, 1, size)[:, None] * torch.linspace(0.3, 1, size)
     with torch.no_grad():
-        return [(encoder(transform(images, g)) - encoder(images)).abs().max().item() for g in range(8)]
+        each = [encoder(transform(images, g)) for g in range(8)]
+    return [((turned - each[0]).abs().max() / each[0].abs().max()).item() for turned in each]
 
 
 @pytest.mark.parametrize("size", [21, 28, 45, 64, 84, 224])
@@ -43,9 +46,8 @@ def test_embeddings_are_invariant_to_their_group_and_no_more(size, readout):
         changes(trained(kind(filters=(8,) * 6, readout=readout, input_colors="raw", filter_mean=1)), size)
         for kind in (Plain, P4, P4M)
     )
-    assert max(p4m) < 1e-5
-    assert max(p4[:4]) < 1e-5 < max(p4[4:])
-    assert max(plain[1:4]) > 1e-5
+    assert max(p4m + p4[:4]) < ROUNDING
+    assert min(max(p4[4:]), max(plain[1:4])) > 100 * ROUNDING
 
 
 @pytest.mark.parametrize("size", [45, 64])
@@ -54,18 +56,17 @@ def test_conditioning_and_the_default_readout_keep_the_invariance(size):
     for encoder in encoders:
         encoder.network.colors.fit((torch.rand(4, 3, 8, 8) + torch.rand(4, 1, 8, 8)) / 2)
     plain, p4, p4m = (changes(encoder, size) for encoder in encoders)
-    # These embeddings reach about 90, where neighbouring float32 numbers are 8e-6 apart.
-    assert max(p4m + p4[:4]) < 1e-4
-    assert min(p4[4:] + plain[1:]) > 0.1
+    assert max(p4m + p4[:4]) < ROUNDING
+    assert min(p4[4:] + plain[1:]) > 100 * ROUNDING
 
 
 @pytest.mark.parametrize(("backbone", "symmetries"), [(C8(filters=(2, 3)), 4), (D8(filters=(2, 3)), 8)])
 def test_steerable_networks_are_invariant(backbone, symmetries):
-    assert max(changes(trained(backbone), 33)[:symmetries]) < 1e-4
+    assert max(changes(trained(backbone), 33)[:symmetries]) < ROUNDING
 
 
 def test_averaging_eight_views_makes_any_backbone_invariant():
-    assert max(changes(trained(Conv4(filters=(4, 4), views=8, zooms=(1, 0.7))), 21)) < 1e-5
+    assert max(changes(trained(Conv4(filters=(4, 4), views=8, zooms=(1, 0.7))), 21)) < ROUNDING
 
 
 @pytest.mark.parametrize("order", [4, 8])
