@@ -39,7 +39,7 @@ class Selection(Frozen):
 class Record(Scores, Result):
     """The scores of one method on one suite of episodes, with all that decided them.
 
-    It has one of its `models` for each fold. docs/reference/formats.md lists the fields.
+    It has one of its `models` for each fold.
     """
 
     format: int = FORMAT
