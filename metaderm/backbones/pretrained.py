@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
+from metaderm.backbones.int8 import quantize
 from metaderm.backbones.linear import freeze
 from metaderm.backbones.loaders.base import ImageTower, Loader, TextTower
 from metaderm.backbones.loaders.hf_loader import HfLoader
@@ -66,6 +67,8 @@ class Pretrained(Backbone):
     arguments: str = ""  # for timm's constructor, as in "init_values=1e-5, qk_norm=true"
     pixel_mean: tuple[Finite, Finite, Finite] | None = None  # in 0..1; the model's own by default
     pixel_deviation: tuple[Positive, Positive, Positive] | None = None
+    network_sizes: tuple[Side, ...] = ()  # for each network, the side that larger images are shrunk to
+    int8: bool = False  # faster on a CPU, and less exact
     folders: dict[str, Path] = field(default_factory=dict, compare=False, metadata={"setting": False})
 
     def __post_init__(self) -> None:
@@ -157,9 +160,17 @@ class Pretrained(Backbone):
         kinds: dict[str, Any] = {kind.family: kind for kind in (Timm, Transformers, OpenClip)}
         settings = {item.name: getattr(self, item.name) for item in fields(Pretrained)}
         return [
-            kinds[REGISTRY[name].family if name in REGISTRY else family](**settings | {"model": name})
-            for family, name in _parts(self.family, self.model)
+            kinds[REGISTRY[name].family if name in REGISTRY else family](
+                **settings | {"model": name, "network_sizes": (side,) if side < self.size else ()}
+            )
+            for (family, name), side in zip(_parts(self.family, self.model), self._sides(), strict=True)
         ]
+
+    def _sides(self) -> list[int]:
+        count = len([*_parts(self.family, self.model)])
+        if len(self.network_sizes) not in (0, count):
+            raise MetadermError(f"network_sizes needs one side for each network of {self.model}, or none.")
+        return [min(side, self.size) for side in self.network_sizes or [self.size] * count]
 
     def has_text_tower(self) -> bool:
         return any(loader.has_text_tower() for loader in self._loaders())
@@ -169,8 +180,9 @@ class Pretrained(Backbone):
         return _text_tower(reader, self.content())(texts)
 
     def _towers(self, skeleton: bool) -> Iterator[ImageTower]:
-        for entry, loader in zip(self._entries(), self._loaders(), strict=True):
-            tower = loader.image_tower(self.size, self.readout != "last", skeleton)
+        for entry, loader, side in zip(self._entries(), self._loaders(), self._sides(), strict=True):
+            tower = loader.image_tower(side, self.readout != "last", skeleton)
+            tower.side = side if side < self.size else None
             if entry:
                 tower.set_normalization(entry.pixel_mean, entry.pixel_deviation)
             tower.set_normalization(self.pixel_mean, self.pixel_deviation)
@@ -181,7 +193,11 @@ class Pretrained(Backbone):
 
     def network(self) -> nn.Module:
         network = Joined(self._towers(skeleton=False))
-        return freeze(network) if self.frozen else network
+        if self.frozen:
+            return freeze(quantize(network) if self.int8 else network)
+        if self.int8:
+            raise MetadermError("The setting int8 is for frozen networks, so it cannot go with tune or lora.")
+        return network
 
 
 @dataclass(frozen=True)

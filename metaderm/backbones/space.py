@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from metaderm.backbones.part_weights import LEAST_CLASS, fitted_weights, margins
 from metaderm.errors import MetadermError
 
 Comparison = Literal["raw", "centered", "whitened", "whitened-parts"]
@@ -67,23 +68,42 @@ class Space(nn.Module):
 class PartSpace(Space):
     """Whitens each part of an embedding alone, since small covariances need fewer images than a large one.
 
-    It then stretches the directions that tell the head's classes apart, which tell new ones apart too.
+    The parts that tell the head's classes apart then count more, and so do the directions in which those
+    classes differ: both tell new classes apart too.
     """
 
+    weights: Tensor
     axes: Tensor
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__("whitened-parts", sum(widths))
         self.widths, self.spaces = list(widths), nn.ModuleList(Space("whitened", width) for width in widths)
-        self.weights = [*(min(1, width / FULL_PART) ** 0.5 for width in widths[:-1]), OUTPUT_WEIGHT]
+        self.usual = [*(min(1, width / FULL_PART) ** 0.5 for width in widths[:-1]), OUTPUT_WEIGHT]
+        self.register_buffer("weights", torch.tensor(self.usual))
         self.register_buffer("axes", torch.zeros(CLASS_AXES, sum(widths)))
 
-    def _parts(self, embeddings: Tensor) -> Iterator[tuple[Any, Tensor, float]]:
+    def _parts(self, embeddings: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
         return zip(self.spaces, embeddings.split(self.widths, -1), self.weights, strict=True)
 
-    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> Self:
+    def _fit_parts(self, embeddings: Tensor, labels: Tensor, ridge: float) -> None:
         for space, part, _ in self._parts(embeddings):
             space.fit(part, labels, ridge)
+
+    def _held_out_margins(self, embeddings: Tensor, labels: Tensor, ridge: float) -> Iterator[Tensor]:
+        """Of each half of the images, whitened by the other: whitening flatters the images that it saw."""
+        halves = labels.argsort(stable=True)[0::2], labels.argsort(stable=True)[1::2]
+        for seen, unseen in (halves, halves[::-1]):
+            self._fit_parts(embeddings[seen], labels[seen], ridge)
+            yield margins(
+                [space(part).cpu() for space, part, _ in self._parts(embeddings[unseen])], labels[unseen]
+            )
+
+    def fit(self, embeddings: Tensor, labels: Tensor, ridge: float) -> Self:
+        labels, weights = labels.cpu(), torch.tensor(self.usual)
+        if len(weights) > 1 and (labels.bincount() >= LEAST_CLASS).sum() > 1:
+            weights = fitted_weights(weights, torch.cat([*self._held_out_margins(embeddings, labels, ridge)]))
+        self.weights.copy_(weights)
+        self._fit_parts(embeddings, labels, ridge)
         self.axes.zero_()
         members = F.normalize(F.one_hot(labels.cpu()).T.float(), p=1)
         means = members @ self(embeddings).cpu()

@@ -26,16 +26,16 @@ class Best(Learner):
         prior_shots: How many images the head's mean counts for in each class's mean.
     """
 
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
     backbone: ClassVar[str] = "convnext+dinov2+siglip"
     defaults: ClassVar[Settings] = {
         **{family: {"readout": "unit-layers"} for family in PRETRAINED},
-        backbone: {"size": 160},
+        backbone: {"network_sizes": [160, 160, 224]},
     }
     calibrated: ClassVar[bool] = True
 
     features: Comparison = "whitened-parts"
-    reference_images: Steps = 600
+    reference_images: Steps = 1000
     sharpness: Positive = 30.0
     prior_shots: NonNegative = 2.0
 

@@ -27,7 +27,7 @@ class Clap(NameLearner, Best):
         name_weight: Multiplies an image's similarity to a class's name.
     """
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
     backbone: ClassVar[str] = Best.backbone
     without_head: ClassVar[Settings] = {"features": "raw"}
 

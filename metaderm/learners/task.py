@@ -19,7 +19,8 @@ class Task:
         ways: The number of classes.
         class_names: For each episode, the names of its W classes.
         extras: What the learner `needs`, as (support, query): "maps" [E, N, C, H, W],
-            "masks" [E, N, size, size], "attributes" [E, N, A], and each image's similarity to the "names" [E, N, W].
+            "masks" [E, N, size, size], "attributes" [E, N, A], and "names" [E, N, W], which is each
+            image's similarity to each class's name.
     """
 
     support: Tensor

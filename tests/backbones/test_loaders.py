@@ -11,6 +11,7 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torchvision.transforms.functional import InterpolationMode, resize
 
 from metaderm import Classifier, MetadermError, read_record
 from metaderm.backbones import embed
@@ -214,3 +215,17 @@ def test_an_older_records_no_becomes_unknown(run):
     for pretraining, expected in (("LVD-142M", None), ("ImageNet-1k", False)):
         Path("old.json").write_text(json.dumps(content | {"pretraining": pretraining}))
         assert read_record("old.json").saw_test_set is expected
+
+
+def test_each_joined_network_reads_the_image_at_its_own_size(dataset):
+    images, expected = as_images(dataset.pixels(32)[:]), []
+    for side in (16, 32):
+        model = timm.create_model("test_vit", img_size=side, depth=1).eval()
+        timm.models.save_for_hf(model, f"side{side}", model_args={"depth": 1}, safe_serialization=True)
+        shrunk = resize(images, [side, side], InterpolationMode.BICUBIC)
+        expected.append(model.forward_head(model.forward_features(2 * shrunk - 1), pre_logits=True))
+    name, settings = "timm:local-dir:side16+local-dir:side32", {"size": 32, "network_sizes": [16, 224]}
+    assert_close(embed_dataset(dataset, name, **settings), torch.cat(expected, 1))
+    assert_close(torch.cat(expected, 1).detach(), resolve_backbone(name, [settings]).encoder()(images))
+    with pytest.raises(MetadermError, match="one side for each network"):
+        embed_dataset(dataset, name, network_sizes=[16])

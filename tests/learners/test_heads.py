@@ -139,8 +139,8 @@ def test_centring_is_simpleshots():
 
 def test_whitening_by_parts_weighs_each_part_and_stretches_the_class_axis():
     torch.manual_seed(0)
-    labels = torch.arange(2).repeat(50)
-    points = torch.randn(100, 7) @ torch.randn(7, 7) + labels[:, None]
+    labels = torch.arange(2).repeat(7)  # too few to learn the weights from
+    points = torch.randn(14, 7) @ torch.randn(7, 7) + labels[:, None]
     alone = [
         Space("whitened", part.shape[1]).fit(part, labels, 0.01)(part) for part in points.split([3, 4], 1)
     ]
@@ -148,3 +148,16 @@ def test_whitening_by_parts_weighs_each_part_and_stretches_the_class_axis():
     axis = torch.nn.functional.normalize(joined[1::2].mean(0) - joined[::2].mean(0), dim=0)
     expected = torch.nn.functional.normalize(joined + 0.3 * torch.outer(joined @ axis, axis))
     torch.testing.assert_close(PartSpace([3, 4]).fit(points, labels, 0.01)(points), expected)
+
+
+@pytest.mark.parametrize("telling", [0, 1, 2])
+def test_the_part_that_tells_the_heads_classes_apart_gains_weight(telling):
+    torch.manual_seed(0)
+    labels, points = torch.arange(4).repeat(30), torch.randn(120, 3, 200)
+    points[:, telling] += torch.randn(4, 200)[labels] / 4
+    weights, usual = (
+        PartSpace([200] * 3).fit(points.flatten(1), labels, 0.01).weights,
+        torch.tensor([1, 1, 2.0]),
+    )
+    assert [bool(gained) for gained in weights > usual] == [part == telling for part in range(3)]
+    assert weights.norm().item() == pytest.approx(usual.norm().item())

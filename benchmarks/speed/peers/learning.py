@@ -94,8 +94,8 @@ def _forget_embeddings():
 
 
 def to_accuracy(name, work):
-    """Ours trains and tests with the settings of sooner.toml. Both sides start with their images decoded."""
-    method, fold = resolve_method(name, layers=[SOONER, work.settings]), work.fold
+    """Ours is `p4` with the settings of sooner.toml. Both sides start with their images decoded."""
+    method, fold = resolve_method(name, "p4", layers=[SOONER, work.settings]), work.fold
     work.dataset.pixels(method.backbone.size, np.concatenate([fold.train, fold.test]))
 
     def ours(seed):

@@ -32,7 +32,8 @@ JOBS = {
     "score": reading.score,
     "decode 600x450": partial(reading.decode, 600, 450, 1500),
     "decode 1640x1130": partial(reading.decode, 1640, 1130, 300),
-    "pretrained": partial(reading.pretrained, 64),
+    "pretrained int8": partial(reading.pretrained, True, 64),
+    "pretrained-float32": partial(reading.pretrained, False, 64),
     "bench": learning.bench,
     **{f"to-accuracy {name}": partial(learning.to_accuracy, name) for name in LEARNERS},
 }

@@ -1,6 +1,5 @@
 """The jobs that learn nothing: decoding, embedding with pretrained networks, and scoring."""
 
-import copy
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -89,18 +88,16 @@ def decode(width, height, count, work):
     return Sides(timed(ours), timed(theirs))
 
 
-def pretrained(count, work):
-    """From files to `best`'s embeddings: the same networks, views and readout. Each round has new files."""
-    method = resolve_method("best", "timm:test_convnext" if work.tiny else None)
+def pretrained(int8, count, work):
+    """From files to `best`'s embeddings: the same networks, views and readout. The peer's are in float32."""
+    method = resolve_method("best", "timm:test_convnext" if work.tiny else None, layers=[{"int8": int8}])
     backbone, dataset, count, found = method.backbone, work.dataset, work.sized(count), {}
     encoder = Encoder(backbone, backbone.skeleton()).eval() if work.tiny else method.encoder()
-    networks = copy.deepcopy(encoder)
-    for layer in networks.modules():
-        if isinstance(layer, nn.Linear):
-            layer.__class__ = nn.Linear  # timm's own, where ours may be a faster subclass
+    networks = Encoder(backbone, backbone.skeleton()).eval()
+    networks.load_state_dict(encoder.state_dict())
 
     def rows_of(seed):
-        return work.fold.train[seed * count : (seed + 1) * count]
+        return work.fold.train[(2 * seed + int8) * count :][:count]  # each round has new files
 
     def ours(seed):
         found[seed] = embeddings(encoder, dataset, rows_of(seed))

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaderm.errors import MetadermError
@@ -36,6 +37,7 @@ class ImageTower(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    side: int | None = None  # that it shrinks images to
 
     def __init__(self, model: Any, maps: bool, mean: Any, deviation: Any) -> None:
         super().__init__()
@@ -49,6 +51,8 @@ class ImageTower(nn.Module):
                 self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if self.side:
+            images = F.interpolate(images, self.side, mode="bicubic", antialias=True)
         return self.read((images - self.mean) / self.deviation)
 
     def read(self, pixels: Tensor) -> list[Tensor]:
