@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from metaderm.errors import MetadermError, unknown
+from metaderm.precision import float32_kernels
 from metaderm.store.rows import Rows
 
 MAX_WORKERS = 8  # beyond this, threads mostly wait for the interpreter's lock
@@ -48,11 +49,12 @@ class Compute:
             return
         torch.set_num_threads(cores // count)
         pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
-        try:
-            yield pool.map
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(cores)
+        with float32_kernels(torch.device("cpu")):  # it is global, and the workers would race to restore it
+            try:
+                yield pool.map
+            finally:
+                pool.shutdown(cancel_futures=True)
+                torch.set_num_threads(cores)
 
 
 def send(values: np.ndarray | torch.Tensor, device: torch.device | str) -> torch.Tensor:

@@ -5,8 +5,9 @@ rounding: a model then adapts and predicts alike in `bench` and in `predict`.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 
@@ -34,23 +35,44 @@ def network_precision(device: torch.device) -> Iterator[None]:
     Args:
         device: Where they run.
     """
-    with without_tf32(device), torch.autocast(device.type, torch.bfloat16, _bfloat16.get()):
+    with float32_kernels(device), torch.autocast(device.type, torch.bfloat16, _bfloat16.get()):
         yield
+
+
+def float32_kernels(device: torch.device) -> AbstractContextManager[None]:
+    """The fastest kernels that still give all of float32's digits, forward and backward.
+
+    By default, cuDNN rounds the inputs of a convolution to 10 bits. On a CPU, torch gives matrix products to
+    MKL, which leaves AVX-512 unused on AMD processors. Allowing bfloat16 sends them to oneDNN, which is twice
+    as fast there, and rounds only where it has units for that.
+
+    Args:
+        device: Where they run.
+    """
+    if device.type == "cuda":
+        return _precision_of(torch.backends.cudnn.conv, "ieee")  # type: ignore[attr-defined]
+    return _through_onednn() if device.type == "cpu" and _ONEDNN_IS_EXACT else nullcontext()
 
 
 @contextmanager
-def without_tf32(device: torch.device) -> Iterator[None]:
-    """By default, cuDNN rounds the inputs of a float32 convolution to 10 bits, forward and backward.
-
-    Args:
-        device: Where the convolutions run.
-    """
-    if device.type != "cuda":  # the setting is global, and a CPU's workers would race to restore it
-        yield
-        return
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+def _precision_of(operations: Any, precision: str) -> Iterator[None]:
+    before, operations.fp32_precision = operations.fp32_precision, precision
     try:
         yield
     finally:
-        convolutions.fp32_precision = before
+        operations.fp32_precision = before
+
+
+def _through_onednn() -> AbstractContextManager[None]:
+    return _precision_of(torch.backends.mkldnn.matmul, "bf16")  # type: ignore[attr-defined]
+
+
+def _onednn_is_exact() -> bool:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    with _through_onednn():
+        matrix = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device="cpu")
+        return torch.equal(matrix @ torch.eye(256).to(matrix), matrix)
+
+
+_ONEDNN_IS_EXACT = _onednn_is_exact()  # now, since a first use could be inside a count of FLOPs

@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy/ablate_best.py DATA/milk10k DATA/fitzpatrick17k
 
-MILK10k has six validation classes. Of Fitzpatrick17k it takes 600 head images, one a group, and holds out
+MILK10k has six validation classes. Of Fitzpatrick17k it takes 1,000 head images, one a group, and holds out
 their classes in turn. No tail image is read by a network, and the rows share their embeddings.
 """
 
@@ -20,19 +20,20 @@ from metaderm.reports.tables import aligned
 
 SHOTS = (0, 1, 3, 5)
 NETWORKS = in_scope([Best.defaults], ["timm", Best.backbone])
-TWO_VIEWS = {"views": 2, "zooms": [1, 0.65], "pair_views": True}
+ALONE = {"network_sizes": []}
 # The learner, its networks, and changes to its settings.
 VARIANTS = {
     "best": ("best", Best.backbone, {}),
-    "  with the turned centre too": ("best", Best.backbone, TWO_VIEWS),
-    "  without SigLIP": ("best", "convnext+dinov2", {}),
-    "  SigLIP alone": ("best", "siglip", {}),
+    "  in 8 bits": ("best", Best.backbone, {"int8": True}),
+    "  SigLIP at 160 px": ("best", Best.backbone, {"size": 160}),
+    "  without SigLIP": ("best", "convnext+dinov2", {"network_sizes": [160, 160]}),
+    "  SigLIP alone": ("best", "siglip", ALONE),
     "  whitened as a whole": ("best", Best.backbone, {"features": "whitened"}),
     "  centred, not whitened": ("best", Best.backbone, {"features": "centered"}),
     "clap": ("clap", Best.backbone, {}),
     "  without a head, as in predict": ("clap", Best.backbone, {"features": "raw"}),
-    "zeroshot": ("zeroshot", "siglip", {}),
-    "  centred on the head": ("zeroshot", "siglip", {"features": "centered"}),
+    "zeroshot": ("zeroshot", "siglip", ALONE),
+    "  centred on the head": ("zeroshot", "siglip", ALONE | {"features": "centered"}),
 }
 
 

@@ -26,7 +26,7 @@ from metaderm.compute import Compute, local_compute, seeded
 from metaderm.config.settings import preset_settings, single
 from metaderm.episodes.balanced import reference_rows
 from metaderm.learners.method import resolve_method
-from metaderm.precision import training_precision, without_tf32
+from metaderm.precision import float32_kernels, training_precision
 from metaderm.reports.tables import aligned
 from metaderm.runs.bench import LEARNERS
 from metaderm.training.batches import Batches, training_set
@@ -151,7 +151,7 @@ def timings(case, preset, compute, seconds):
     }
     jobs[f"adapt-{preset}"] = adapting_sides(case, theirs, compute)
     for name, (count, sides) in jobs.items():
-        with without_tf32(torch.device(compute.device)):
+        with float32_kernels(torch.device(compute.device)):
             times = [mean_seconds(side, compute.device, seconds) / count for side in sides]
         yield [name, *(f"{1000 * each:.1f}" for each in times), f"{times[1] / times[0]:.2f}"]
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from metaderm.backbones.base import Backbone
 from metaderm.backbones.int8 import quantize
-from metaderm.backbones.linear import freeze
 from metaderm.backbones.loaders.base import ImageTower, Loader, TextTower
 from metaderm.backbones.loaders.hf_loader import HfLoader
 from metaderm.backbones.loaders.hub import folder_hash
@@ -194,7 +193,7 @@ class Pretrained(Backbone):
     def network(self) -> nn.Module:
         network = Joined(self._towers(skeleton=False))
         if self.frozen:
-            return freeze(quantize(network) if self.int8 else network)
+            return (quantize(network) if self.int8 else network).requires_grad_(False)
         if self.int8:
             raise MetadermError("The setting int8 is for frozen networks, so it cannot go with tune or lora.")
         return network

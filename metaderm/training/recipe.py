@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from metaderm.config.bounds import Count, NonNegative, Positive, Steps
 from metaderm.config.settings import Settings
 from metaderm.errors import MetadermError
-from metaderm.precision import without_tf32
+from metaderm.precision import float32_kernels
 from metaderm.training.augment import Augmentation
 from metaderm.training.batches import Batches
 from metaderm.training.muon import Muon
@@ -30,7 +30,7 @@ def trainable(network: nn.Module) -> dict[str, Tensor]:
 
 
 def gradient_of(loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Tensor]:
-    with without_tf32(loss.device):
+    with float32_kernels(loss.device):
         return torch.autograd.grad(loss, weights, materialize_grads=True)
 
 
