@@ -13,6 +13,7 @@ from metaderm.scoring.value import value_text
 from metaderm.text import and_list, counted
 
 MAX_NAMED = 3
+MAX_DIVISIONS = 2  # more sentences would push the ranking off a phone's first screen
 
 
 def _name(method: Method) -> str:
@@ -70,7 +71,8 @@ def _unranked_leaders(overall: Overall) -> list[str]:
 def ranking_findings(overall: Overall) -> list[str]:
     divisions = by_division(overall.complete, lambda method: method.first.division)
     floors = divisions.pop("floor", [])
-    sentences = [_leader(overall, division, methods) for division, methods in divisions.items()]
+    largest = sorted(divisions, key=lambda division: -len(divisions[division]))[:MAX_DIVISIONS]
+    sentences = [_leader(overall, division, divisions[division]) for division in largest]
     if floors and divisions:
         leader = next(method for method in overall.complete if not method.first.is_floor)
         sentences.append(_over_the_floor(overall, leader, floors[0]))

@@ -22,6 +22,8 @@ EXPOSURES = {  # by a record's `saw_test_set`
 _PRETRAINED = re.compile(r"\b(?:timm|hf|open_clip):([^\s,]+)")
 _OWNER_OR_TAG = re.compile(r"[^+]*/|\.[a-z]\w*")
 
+# Older records lack these settings. That alone does not make theirs another method.
+BEFORE_THEY_EXISTED = {"pair_views": False, "lora": 0, "lora_share": 0.5, "network_sizes": [], "int8": False}
 ADDITIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "decorrelated colours": lambda settings: settings.get("input_colors") == "decorrelated",
     "filters with little mean": lambda settings: settings.get("filter_mean", 1) < 1,
@@ -63,7 +65,9 @@ def _additions(record: Record) -> tuple[str, ...]:
 
 def _traits(record: Record) -> dict[str, Any]:
     """All that may tell two methods of one name apart."""
-    traits = dict(record.settings)
+    traits = record.settings | {
+        n: record.settings.get(n, before) for n, before in BEFORE_THEY_EXISTED.items()
+    }
     if record.preset == EXTERNAL:
         traits |= {"pretraining": record.pretraining, "transductive": record.transductive}
     revisions = {f"{part}_revision": number for part, number in record.revisions.items()}

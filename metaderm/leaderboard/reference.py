@@ -15,17 +15,6 @@ from metaderm.text import and_list
 REFERENCE = Path(__file__).with_name("reference.jsonl.xz")  # written by results/update.py
 
 
-def trimmed(record: Record, episodes: int) -> Record:
-    """Without the terms that only a comparison on fewer episodes would need, which are most of a record."""
-    terms = {name: getattr(record, name) for name in ("group_terms", "joint_terms")}
-    return record.model_copy(
-        update={
-            name: {n: rows for n, rows in by_count.items() if n >= episodes}
-            for name, by_count in terms.items()
-        }
-    )
-
-
 def write_reference(records: Sequence[Record]) -> None:
     REFERENCE.write_bytes(lzma.compress("\n".join(record.model_dump_json() for record in records).encode()))
 

@@ -55,12 +55,14 @@ def numeric_columns(table: Table) -> list[bool]:
 
 
 def right_aligned(table: Table) -> list[bool]:
-    """Numbers, unless only some of them are followed by a spread, which would push them out of line."""
+    """Numbers, unless only some of their kind are followed by a spread, which would push them out of line."""
     columns = zip(table.columns, *(row for row in table.rows if not isinstance(row, str)), strict=True)
-    ragged = [
-        len({cell.spread is None for cell in cells if isinstance(cell, Value)}) > 1 for cells in columns
+    values = [[cell for cell in cells if isinstance(cell, Value)] for cells in columns]
+    ragged = {cells[0].unit for cells in values if len({cell.spread is None for cell in cells}) > 1}
+    return [
+        numeric and not (cells and cells[0].unit in ragged)
+        for numeric, cells in zip(numeric_columns(table), values, strict=True)
     ]
-    return [numeric and not uneven for numeric, uneven in zip(numeric_columns(table), ragged, strict=True)]
 
 
 def aligned(rows: Sequence[Sequence[str] | str]) -> str:

@@ -160,6 +160,13 @@ def test_methods_that_share_a_display_name_are_told_apart(result):
     assert "X (a) " in format_results(records) and "X (bb) " in format_results(records)
 
 
+def test_a_record_from_before_a_setting_existed_is_the_method_without_it(result):
+    result("a", 1, settings={"lr": 1}), result("a", 1, shots=2, settings={"lr": 1, "lora": 0})
+    assert [set(ranks(board)) for board in make_leaderboard(result.folder).boards] == [{"a, net"}] * 2
+    result("a", 1, settings={"lr": 1, "lora": 8})
+    assert set(ranks(make_leaderboard(result.folder).boards[0])) == {"a, net, lora=0", "a, net, lora=8"}
+
+
 def test_rows_follow_their_accuracy_and_so_do_ranks(result):
     # The first two share their noise, so their small difference is certain. The third's is not.
     result("a", 1.05), result("b", 1.0)

@@ -12,6 +12,7 @@ from metaderm.leaderboard.reference import read_reference
 from metaderm.results.benchmark import find_benchmark
 
 RESULTS = Path(__file__).parents[2] / "results"
+NETWORKS = "convnext+dinov2+siglip"
 
 
 def table_of(*sources, **options):
@@ -34,7 +35,9 @@ def mine(ours):
     """A user's records on our copy of ISIC 2018."""
 
     def make(**changes):
-        chosen = [r for r in ours if (r.dataset, r.learner, r.ways) == ("isic2018", "best", 2)]
+        chosen = [
+            r for r in ours if (r.dataset, r.learner, r.ways, r.backbone) == ("isic2018", "best", 2, NETWORKS)
+        ]
         described = {"learner": "mine", "saw_test_set": False} | changes
         return [r.model_copy(update={"key": f"{r.key}{changes}"} | described) for r in chosen]
 
@@ -99,14 +102,14 @@ def test_an_interval_narrows_with_another_dataset_but_not_with_the_same_lesions(
 
 def test_a_new_method_lands_beside_ours_on_the_same_data(mine):
     rows, notes = table_of(*mine(name="Mine"))
-    assert rows["Mine"]["mean accuracy"].value == rows["best (?)"]["mean accuracy"].value
+    assert rows["Mine"]["mean accuracy"].value == rows[f"best, {NETWORKS} (?)"]["mean accuracy"].value
     assert rows["protonet, p4m"]["mean rank"] and "MILK10k" not in rows["Mine"]
-    assert "come with metaderm are added for best," in notes
+    assert "come with metaderm are added for bdcspn, best," in notes
 
 
 def test_a_users_run_of_our_method_stands_for_ours(mine):
     rows, _ = table_of(*mine(learner="best", models=("again",), train_seconds=77))
-    assert [row["training (s)"] for name, row in rows.items() if name.startswith("best")] == [77]
+    assert [row["training (s)"] for name, row in rows.items() if NETWORKS in name] == [77]
 
 
 @pytest.mark.parametrize(
