@@ -78,12 +78,12 @@ def _answers(
         torch.arange(episodes.ways, device=device).repeat(episodes.shots),
         np.array(episodes.names),
     )
-    adapts_encoder = "images" in model.needs
+    adapts_encoder, places = "images" in model.needs, np.searchsorted(rows, np.arange(rows[-1] + 1))
 
     def solve_batch(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         queries = episodes.query[numbers][:, episodes.query[numbers[0]] >= 0]
         sides = episodes.support[numbers].reshape(len(numbers), -1), queries
-        support, query = (gathered(stored, np.searchsorted(rows, side), device) for side in sides)
+        support, query = (gathered(stored, places[side], device) for side in sides)
         task = model.task_of(support, labels, query, names[episodes.classes[numbers]].tolist())
         logits = score(task)
         padded = np.zeros((len(numbers), episodes.query.shape[1], episodes.ways))

@@ -50,7 +50,8 @@ class Task:
 
 def squared_distances(left: Tensor, right: Tensor) -> Tensor:
     """[E, N, D] and [E, M, D] to [E, N, M]."""
-    return left.square().sum(-1, keepdim=True) - 2 * left @ right.mT + right.square().sum(-1).unsqueeze(-2)
+    of_left, of_right = (torch.linalg.vector_norm(side, dim=-1).square() for side in (left, right))
+    return of_left.unsqueeze(-1) - 2 * (right @ left.mT).mT + of_right.unsqueeze(-2)
 
 
 def cosines(left: Tensor, right: Tensor) -> Tensor:

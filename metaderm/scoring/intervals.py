@@ -85,7 +85,8 @@ def _query_effects(
     contrasts /= (1 + _means(classes, 1 - 1 / queries) / others)[classes]
     effects = _means(cells.query, contrasts, total)
     signs = np.empty(len(way))
-    signs[np.argsort(cells.query, kind="stable")] = np.resize([1, -1], len(way))
+    order = np.argsort(cells.query.astype(np.min_scalar_type(total)), kind="stable")  # far faster in 16 bits
+    signs[order[0::2]], signs[order[1::2]] = 1, -1
     noise = _means(cells.query, signs * (contrasts - effects[cells.query]), total)
     effects -= cells.class_sums(effects * cells.query_shares)
     return effects, noise, np.bincount(cells.query, minlength=total)
