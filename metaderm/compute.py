@@ -44,12 +44,12 @@ class Compute:
         """A `map` for independent tasks. On a CPU, a core for each beats splitting every small operation."""
         cores = torch.get_num_threads()
         count = min(tasks, cores, MAX_WORKERS) if self.kind == "cpu" else 1
-        if count <= 1:
-            yield map
-            return
-        torch.set_num_threads(cores // count)
-        pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
-        with float32_kernels(torch.device("cpu")):  # it is global, and the workers would race to restore it
+        with float32_kernels(torch.device(self.device)):  # it is global, and workers would race to restore it
+            if count <= 1:
+                yield map
+                return
+            torch.set_num_threads(cores // count)
+            pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
             try:
                 yield pool.map
             finally:
