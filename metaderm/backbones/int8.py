@@ -34,6 +34,10 @@ class Int8Linear(nn.Linear):
         packed = torch.ops.onednn.qlinear_prepack(weights.round().to(torch.int8), None)
         return packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Packed weights cannot be copied, and a copy may be given other weights."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_packed"}
+
     def forward(self, inputs: Tensor) -> Tensor:
         if not has_own_kernels(inputs):
             return super().forward(inputs)

@@ -37,6 +37,14 @@ def test_the_largest_products_do_not_overflow():
     assert quantize(usual)(spikes[None]).item() == pytest.approx(2)
 
 
+def test_a_copy_of_a_used_layer_follows_its_own_weights():
+    torch.manual_seed(0)
+    rounded, tokens = quantize(nn.Linear(32, 3, bias=False)).requires_grad_(False), torch.randn(4, 32)
+    before, other = rounded(tokens), copy.deepcopy(rounded)
+    other.weight.neg_()
+    torch.testing.assert_close(other(tokens), -before)
+
+
 def test_saliency_gets_the_exact_layers_gradient():
     torch.manual_seed(0)
     usual, tokens = nn.Linear(32, 3).requires_grad_(False), torch.randn(4, 32, requires_grad=True)
